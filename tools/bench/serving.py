@@ -31,10 +31,11 @@ def with_tokenizer(model: Path, scratch: Path) -> Path:
     for path in model.iterdir():
         (scratch / path.name).symlink_to(path.resolve())
     words = {f"w{token}": token for token in range(WORDS)}
+    # Not token 0: the server warms up with it, and would reuse what other kernels computed, with other roundings.
     description = {
         "version": "1.0",
         "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"},
+        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w1"},
     }
     (scratch / "tokenizer.json").write_text(json.dumps(description))
     return scratch
