@@ -17,7 +17,7 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
   const int item = get_local_id(0), last_row = geometry.queries * GROUP - 1;
 #ifdef SPLITS
   local int flag;
-  const Split split = share_keys(&h, SPLIT_GRANULE);
+  const Split split = share_keys(&h, SPLIT_GRANULE, get_group_id(0));
   const int first_row = 0, first = split.first, end = split.end;
   // An idle split runs through with nothing to do: PoCL miscompiles barriers that follow a return or lie in a branch.
   const int rows = split.index < split.count ? ROWS : 0;

@@ -8,6 +8,7 @@
 #include "kernel_selector/convolution/convolution.hpp"
 #include "kernel_selector/copy/strided_copy.hpp"
 #include "kernel_selector/cumulative_sum/cumulative_sum.hpp"
+#include "kernel_selector/decoder/decoder.hpp"
 #include "kernel_selector/eltwise/eltwise.hpp"
 #include "kernel_selector/experts/experts.hpp"
 #include "kernel_selector/fully_connected/fully_connected.hpp"
@@ -41,7 +42,7 @@ std::vector<std::string> names_of() {
 std::vector<std::string> kernel_names() {
   return names_of<FullyConnected, Attention, RmsNorm, Reduce, TopK, ExpertRouting, ExpertCombine, Embedding, Eltwise,
                   StridedCopy, Gather, Scatter, Range, Softmax, MatMul, Sample, Pick, Convolution, Pool, LayerNorm,
-                  CumulativeSum>();
+                  CumulativeSum, Decoder>();
 }
 
 void check_kernel_name(const std::string& name) {

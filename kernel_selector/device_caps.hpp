@@ -37,6 +37,8 @@ struct DeviceCaps {
 
   /// NVIDIA's compute capability, 90 for 9.0, if inline PTX builds; otherwise 0.
   std::int64_t ptx = 0;
+  /// The local memory of a kernel that fills it by `cp.async.bulk`, which is more than OpenCL reports; 0 without those.
+  std::int64_t bulk_local_memory = 0;
   /// Runs the ptx tier on Intel-style sub-groups of 32 lanes, slowly, to test its kernels without that GPU.
   bool ptx_emulated = false;
   /// Kernels can read and write pinned host memory.

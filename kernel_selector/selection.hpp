@@ -36,6 +36,8 @@ struct Selection {
   std::string tuning_key;
   /// The winner's knobs if tuning set them.
   Knobs tuned_knobs;
+  /// The winner serves this node together with others.
+  bool stacked = false;
 
   const Candidate& winner() const { return candidates.front(); }
   Knobs knobs() const;

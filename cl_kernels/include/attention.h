@@ -1,9 +1,8 @@
 // What all attention kernels share: their arguments, the fused work on new rows, the mask, and split contexts.
 //
 // Constants: HEADS, KV_HEADS, HEAD_DIM, VALUE_DIM, KV_TYPE, and where they apply:
-//   CACHED            keys and values come from a cache [batch][KV_HEADS][capacity][dim] that holds `past` rows; the
-//   new
-//                     rows follow them. An f16 cache is followed by one f32 power of two a row, to multiply it by.
+//   CACHED            keys and values come from a cache [batch][KV_HEADS][capacity][dim] that holds `past` rows, and
+//                     then the new ones. An f16 cache is followed by one f32 power of two a row, to multiply it by.
 //   APPENDS           this kernel writes the new row itself, there being one; otherwise kv_append has run
 //   ROTARY_DIM        queries and new keys are rotated by `cosines` and `sines`
 //   Q_EPSILON, K_EPSILON   they are RMS-normalised first
@@ -34,9 +33,15 @@ typedef struct {
 typedef STORED(KV_TYPE) Cached;
 #define SCALED_CACHE (sizeof(Cached) == 2)
 
+// The address space of the queries and of the new keys and values.
+#ifndef NEW_ROWS
+#define NEW_ROWS global
+#endif
+
 // Kernels pass their arguments around in this.
 typedef struct {
-  global const float *q, *new_k, *new_v, *cosines, *sines, *q_gamma, *k_gamma;
+  NEW_ROWS const float *q, *new_k, *new_v;
+  global const float *cosines, *sines, *q_gamma, *k_gamma;
   global const uchar* mask;
   global Cached *k, *v;
   global float *k_scales, *v_scales, *output;
@@ -54,20 +59,17 @@ INLINE long offset_of(Strides s, int batch, int head, int token) {
   return s.start + batch * s.batch + head * s.head + token * s.token;
 }
 
-// Work-groups are numbered (anything, KV head, batch).
-INLINE Head locate_head(ATTENTION_ARGUMENTS) {
-  Head h = {q, k, v, cosines, sines, q_gamma, k_gamma, mask};
-  h.output = output, h.geometry = geometry, h.kv_head = get_group_id(1), h.batch = get_group_id(2);
+// Completes a head whose `k`, `v` and `mask` are still those of all heads.
+INLINE Head locate_head(Head h, int batches, int past, int capacity) {
 #ifdef CACHED
-  const size_t first = (size_t)(h.batch * KV_HEADS + h.kv_head) * capacity,
-               all = get_num_groups(2) * KV_HEADS * capacity;
-  h.past = past, h.keys = past + geometry.queries;
-  h.k = k_cache + first * HEAD_DIM, h.k_scales = (global float*)(k_cache + all * HEAD_DIM) + first;
-  h.v = v_cache + first * VALUE_DIM, h.v_scales = (global float*)(v_cache + all * VALUE_DIM) + first;
+  const size_t first = (size_t)(h.batch * KV_HEADS + h.kv_head) * capacity, all = (size_t)batches * KV_HEADS * capacity;
+  h.past = past, h.keys = past + h.geometry.queries;
+  h.k_scales = (global float*)(h.k + all * HEAD_DIM) + first, h.k += first * HEAD_DIM;
+  h.v_scales = (global float*)(h.v + all * VALUE_DIM) + first, h.v += first * VALUE_DIM;
 #else
-  h.past = 0, h.keys = geometry.keys;
-  h.k = (global Cached*)k + offset_of(geometry.k, h.batch, h.kv_head, 0);
-  h.v = (global Cached*)v + offset_of(geometry.v, h.batch, h.kv_head, 0);
+  h.past = 0, h.keys = h.geometry.keys;
+  h.k = (global Cached*)h.new_k + offset_of(h.geometry.k, h.batch, h.kv_head, 0);
+  h.v = (global Cached*)h.new_v + offset_of(h.geometry.v, h.batch, h.kv_head, 0);
 #endif
 #ifdef PADDING
   h.mask += (size_t)h.batch * capacity;
@@ -75,9 +77,8 @@ INLINE Head locate_head(ATTENTION_ARGUMENTS) {
   return h;
 }
 
-#define THIS_HEAD                                                                                                      \
-  locate_head(q, k, v, k_cache, v_cache, mask, cosines, sines, q_gamma, k_gamma, output, partials, counters, geometry, \
-              past, capacity)
+// Work-groups are numbered (anything, KV head, batch).
+#define THIS_HEAD locate_head((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, 0, 0, output, geometry, get_group_id(2), get_group_id(1)}, get_num_groups(2), past, capacity)
 
 INLINE int head_of(const Head* h, int row) { return h->kv_head * GROUP + row % GROUP; }
 INLINE float key_scale(const Head* h, int key) { return SCALED_CACHE ? h->k_scales[key] : 1.0f; }
@@ -144,7 +145,7 @@ INLINE float weight_of(float score, float top) {
     if ((size) % SUBGROUP_SIZE == 0 || d < (size))
 
 // Loads a query or a new key, normalised if epsilon is not negative, and rotated.
-INLINE void load_rotated(const Head* h, global const float* from, global const float* gamma, float epsilon, int token,
+INLINE void load_rotated(const Head* h, NEW_ROWS const float* from, global const float* gamma, float epsilon, int token,
                          float elements[LANE_ELEMENTS]) {
   const bool normalised = epsilon >= 0.0f;
   float squares = 0.0f;
@@ -174,7 +175,7 @@ INLINE void load_rotated(const Head* h, global const float* from, global const f
 #endif
 
 INLINE void load_query(const Head* h, int row, float elements[LANE_ELEMENTS]) {
-  global const float* from = h->q + offset_of(h->geometry.q, h->batch, head_of(h, row), row / GROUP);
+  NEW_ROWS const float* from = h->q + offset_of(h->geometry.q, h->batch, head_of(h, row), row / GROUP);
   load_rotated(h, from, h->q_gamma, Q_EPSILON, row / GROUP, elements);
 }
 
@@ -202,11 +203,11 @@ INLINE void load_query(const Head* h, int row, float elements[LANE_ELEMENTS]) {
 INLINE void append_row(const Head* h, int token, bool is_value) {
   float elements[LANE_ELEMENTS];
   if (is_value) {
-    global const float* from = h->new_v + offset_of(h->geometry.v, h->batch, h->kv_head, token);
+    NEW_ROWS const float* from = h->new_v + offset_of(h->geometry.v, h->batch, h->kv_head, token);
     FOR_LANE_ELEMENTS(i, d, VALUE_DIM) elements[i] = from[d];
     STORE_CACHE_ROW(h->v, h->v_scales, VALUE_DIM);
   } else {
-    global const float* from = h->new_k + offset_of(h->geometry.k, h->batch, h->kv_head, token);
+    NEW_ROWS const float* from = h->new_k + offset_of(h->geometry.k, h->batch, h->kv_head, token);
     load_rotated(h, from, h->k_gamma, K_EPSILON, token, elements);
     STORE_CACHE_ROW(h->k, h->k_scales, HEAD_DIM);
   }
@@ -219,9 +220,9 @@ typedef struct {
   int first, end, index, count;
 } Split;
 
-INLINE Split share_keys(const Head* h, int granule) {
+INLINE Split share_keys(const Head* h, int granule, int index) {
   const int first = first_key(h, 0), end = end_key(h, 0);
-  const int share = max(1, CEIL_DIV(end - first, granule * SPLITS)) * granule, index = get_group_id(0);
+  const int share = max(1, CEIL_DIV(end - first, granule * SPLITS)) * granule;
   const Split split = {first + index * share, min(end, first + (index + 1) * share), index,
                        max(1, CEIL_DIV(end - first, share))};
   return split;

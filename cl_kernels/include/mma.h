@@ -15,11 +15,14 @@ INLINE uint pack_half2(float low, float high) {
   return bits;
 }
 
-// The warp's largest, of values that are not negative.
-INLINE float warp_largest(float x) {
-  uint bits = as_uint(x);
-  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(bits));
-  return as_float(bits);
+INLINE uint warp_largest_uint(uint x) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(x));
+  return x;
+}
+
+INLINE int warp_sum(int x) {
+  asm volatile("redux.sync.add.s32 %0, %0, 0xffffffff;" : "+r"(x));
+  return x;
 }
 
 INLINE uint half2_fma(uint a, uint b, uint c) {
@@ -37,13 +40,9 @@ INLINE uint and_xor(uint a, uint mask, uint flip) {
   return a;
 }
 
-INLINE uint low_halves(uint a, uint b) {
-  asm("prmt.b32 %0, %0, %1, 0x5410;" : "+r"(a) : "r"(b));
-  return a;
-}
-
-INLINE uint high_halves(uint a, uint b) {
-  asm("prmt.b32 %0, %0, %1, 0x7632;" : "+r"(a) : "r"(b));
+// Each hexadecimal digit of `choice` names a byte of the result: 0 to 3 are a's, 4 to 7 are b's.
+INLINE uint permute_bytes(uint a, uint b, uint choice) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(choice));
   return a;
 }
 
@@ -53,6 +52,15 @@ INLINE float4 mma(uint4 a, uint2 b, float4 c) {
       : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
   return (float4)(c0, c1, c2, c3);
+}
+
+// The same with four bytes in place of two f16: A's are unsigned, B's signed.
+INLINE int4 mma_bytes(uint4 a, uint2 b, int4 c) {
+  int c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w;
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(c0), "+r"(c1), "+r"(c2), "+r"(c3)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  return (int4)(c0, c1, c2, c3);
 }
 
 // Transposes an 8 x 8 matrix of 16-bit elements of which a lane holds [g][2t, 2t+1].
@@ -95,11 +103,31 @@ EMULATED uint half2_fma(uint a, uint b, uint c) {
   return pack_half2(result.x, result.y);
 }
 
-INLINE float warp_largest(float x) { return subgroup_max(x); }
+INLINE uint warp_largest_uint(uint x) { return sub_group_reduce_max(x); }
+INLINE int warp_sum(int x) { return sub_group_reduce_add(x); }
 INLINE uint half2_multiply(uint a, uint b) { return half2_fma(a, b, 0); }
 INLINE uint and_xor(uint a, uint mask, uint flip) { return (a & mask) ^ flip; }
-INLINE uint low_halves(uint a, uint b) { return (a & 0xffff) | b << 16; }
-INLINE uint high_halves(uint a, uint b) { return a >> 16 | (b & 0xffff0000); }
+
+INLINE uint permute_bytes(uint a, uint b, uint choice) {
+  const ulong4 bytes = (ulong4)upsample(b, a) >> 8 * convert_ulong4((uint4)choice >> (uint4)(0, 4, 8, 12) & 7);
+  return as_uint(convert_uchar4(bytes & 255));
+}
+
+INLINE int dot_bytes(uint a, uint b) {
+  const int4 products = convert_int4(as_uchar4(a)) * convert_int4(as_char4(b));
+  return products.x + products.y + products.z + products.w;
+}
+
+EMULATED int4 mma_bytes(uint4 a, uint2 b, int4 c) {
+  const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
+  for (int i = 0; i < 4; ++i) {
+    const uint4 rows = intel_sub_group_shuffle(a, 4 * g + i);
+    const uint2 even = intel_sub_group_shuffle(b, 8 * t + i), odd = intel_sub_group_shuffle(b, 8 * t + 4 + i);
+    c += (int4)(dot_bytes(rows.x, even.x), dot_bytes(rows.x, odd.x), dot_bytes(rows.y, even.x), dot_bytes(rows.y, odd.x));
+    c += (int4)(dot_bytes(rows.z, even.y), dot_bytes(rows.z, odd.y), dot_bytes(rows.w, even.y), dot_bytes(rows.w, odd.y));
+  }
+  return c;
+}
 
 EMULATED float4 mma(uint4 a, uint2 b, float4 c) {
   const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
@@ -118,7 +146,7 @@ EMULATED float4 mma(uint4 a, uint2 b, float4 c) {
 INLINE uint transpose_8x8(uint a) {
   const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
   const uint even = intel_sub_group_shuffle(a, 8 * t + g / 2), odd = intel_sub_group_shuffle(a, 8 * t + 4 + g / 2);
-  return g % 2 == 0 ? low_halves(even, odd) : high_halves(even, odd);
+  return permute_bytes(even, odd, g % 2 == 0 ? 0x5410 : 0x7632);
 }
 
 INLINE uint4 stream16(global const uchar* p) { return *(global const uint4*)p; }
@@ -127,6 +155,12 @@ INLINE void close_copy_batch(void) {}
 #define WAIT_FOR_COPIES(batches_left)
 
 #endif
+
+INLINE uint low_halves(uint a, uint b) { return permute_bytes(a, b, 0x5410); }
+INLINE uint high_halves(uint a, uint b) { return permute_bytes(a, b, 0x7632); }
+
+// The warp's largest, of values that are not negative.
+INLINE float warp_largest(float x) { return as_float(warp_largest_uint(as_uint(x))); }
 
 // Unlike subgroup_get, each lane may name another.
 INLINE float subgroup_shuffle(float x, int lane) {

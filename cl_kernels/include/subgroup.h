@@ -3,7 +3,19 @@
 #pragma once
 #include "common.h"
 
-#define SUBGROUPS (GROUP_SIZE / SUBGROUP_SIZE)
+// With inline PTX, a kernel may set its last warp aside for other work.
+#ifndef WORKERS
+#define WORKERS GROUP_SIZE
+#endif
+#define SUBGROUPS (WORKERS / SUBGROUP_SIZE)
+
+INLINE void workers_barrier(void) {
+#if WORKERS == GROUP_SIZE
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+#else
+  asm volatile("bar.sync 1, %0;" ::"n"(WORKERS) : "memory");
+#endif
+}
 
 #if TIER == TIER_PORTABLE
 

@@ -266,18 +266,14 @@ void Network::run(Recording::Step& step) {
   } catch (const Error&) {
     rethrow_for(*step.node);
   }
-  if (!options.dump_tensors.empty()) dump_tensors(step);
+  if (program_->is_dumped(*step.node)) dump_tensors(step);
   if (observer_) observer_(step);
   for (const ocl::Buffer* buffer : step.poisoned) stream_.queue().fill(*buffer, 0xff);
 }
 
 void Network::dump_tensors(const Recording::Step& step) {
-  const Options& options = program_->options();
   const Node& node = *step.node;
-  if (std::ranges::none_of(options.dump_tensors,
-                           [&](const std::string& part) { return node.name.find(part) != std::string::npos; }))
-    return;
-  const auto folder = options.dump_dir / "tensors" / std::to_string(counters_.recordings + counters_.replays);
+  const auto folder = program_->options().dump_dir / "tensors" / std::to_string(counters_.recordings + counters_.replays);
   for (std::size_t port = 0; port < node.types.size(); ++port) {
     const Tensor tensor(node.types[port], step.shape);
     stream_.download(*step.outputs[port], tensor);
@@ -312,51 +308,6 @@ Tensor Network::read_output(std::size_t index) {
   const Tensor tensor(port.node->types[0], output(index).shape);
   stream_.download(output(index).held, tensor);
   return converted(tensor, port.type);
-}
-
-std::vector<const Recording::Step*> Network::steps_with_loops() const {
-  std::vector<const Recording::Step*> all;
-  auto loop = loops_.begin();
-  const auto add_loops_before = [&](std::size_t index) {
-    for (; loop != loops_.end() && loop->first < index; ++loop) {
-      if (const Network* body = loop->second->last_turn())
-        std::ranges::copy(body->steps_with_loops(), back_inserter(all));
-    }
-  };
-  for (const Recording::Step& step : steps()) {
-    add_loops_before(step.node->index);
-    all.push_back(&step);
-  }
-  add_loops_before(program_->nodes().size());
-  return all;
-}
-
-std::vector<NodeReport> Network::report() const {
-  std::vector<NodeReport> nodes;
-  for (const Recording::Step* step : steps_with_loops())
-    nodes.push_back(report_node(*step->node, step->shape, step->choice->selection, &step->choice->plan));
-  return nodes;
-}
-
-std::vector<ProfilingInfo> Network::profile() {
-  stream_.finish();
-  std::vector<ProfilingInfo> entries;
-  std::optional<std::uint64_t> origin;
-  for (const Recording::Step* listed : steps_with_loops()) {
-    const Recording::Step& step = *listed;
-    std::vector<Operand> operands = step.operands;
-    if (step.node->as<CachedAttention>() != nullptr)
-      operands[CachedAttention::k_cache_input].shape[2] = state_.caches().extent().length;
-    ProfilingInfo& entry = entries.emplace_back(ProfilingInfo{
-        step.node->name, std::string(step.node->primitive->name()), std::string(step.choice->selection.winner().kernel),
-        step.node->primitive->traffic(operands, step.shape), std::ssize(step.launches)});
-    if (step.events.empty()) continue;
-    origin = origin.value_or(step.events[0].start_time());
-    entry.start_us = static_cast<double>(step.events[0].start_time() - *origin) / 1e3;
-    for (const ocl::Event& event : step.events)
-      entry.duration_us += static_cast<double>(event.end_time() - event.start_time()) / 1e3;
-  }
-  return entries;
 }
 
 }  // namespace nibble::graph

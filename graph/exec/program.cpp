@@ -10,6 +10,7 @@
 #include "graph/passes/passes.hpp"
 #include "graph/primitives/host_table.hpp"
 #include "graph/primitives/loop.hpp"
+#include "graph/primitives/shapes.hpp"
 #include "graph/primitives/sources.hpp"
 #include "graph/primitives/views.hpp"
 #include "kernel_selector/catalogue.hpp"
@@ -60,6 +61,11 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
   nodes_ = graph_.nodes();
   place_nodes();
   compile_bodies();
+  stacks_ = find_layer_stacks(nodes_);
+  stack_of_.resize(nodes_.size());
+  for (const LayerStack& stack : stacks_) {
+    for (const Node* node : stack.nodes) stack_of_[node->index] = &stack;
+  }
 
   for (const auto& [name, kernel] : forced_by_node_) {
     if (!is_body && !runs_kernels_for(name))
@@ -145,14 +151,36 @@ bool Program::has_kernels(const Node& node) const {
   return placement(node).runs_on_device() && !provided && !passes_on;
 }
 
-selector::Selection Program::select(const Node& node, Operands in, const Shape& out) const try {
-  SelectionContext context{{device_, forced_everywhere_, &tuning_}, *options_.precision};
+bool Program::is_dumped(const Node& node) const {
+  return std::ranges::any_of(options_.dump_tensors, [&](const std::string& part) { return node.name.find(part) != std::string::npos; });
+}
+
+void Program::add_forced(const Node& node, selector::Context& context) const {
   const auto [first, end] = forced_by_node_.equal_range(node.name);
   for (auto entry = first; entry != end; ++entry) context.forced.push_back(entry->second);
-  selector::Selection selection = node.primitive->select(in, out, context);
-  if (first != end && context.forced.back() != "reference" && selection.winner().kernel != context.forced.back()) {
-    fail("the forced kernel {} cannot serve it: that is a kernel of another primitive", context.forced.back());
+}
+
+void Program::offer_stack(selector::Selection& selection, const Node& node, Operands in) const {
+  const LayerStack& stack = *stack_of(node);
+  selector::Decoder decoder = stack.describe(product(in[0].shape, 0, in[0].shape.size() - 1), *options_.precision);
+  selector::Context context{device_, forced_everywhere_};
+  for (const Node* member : stack.nodes) {
+    add_forced(*member, context);
+    if (is_dumped(*member)) decoder.hindrance = fmt::format("the output of '{}' is dumped", member->name);
   }
+  stack.offer(selection, node, std::move(decoder), context);
+}
+
+selector::Selection Program::select(const Node& node, Operands in, const Shape& out) const try {
+  SelectionContext context{{device_, forced_everywhere_, &tuning_}, *options_.precision};
+  add_forced(node, context);
+  selector::Selection selection = node.primitive->select(in, out, context);
+  if (stack_of(node) != nullptr) offer_stack(selection, node, in);
+  if (!forced_by_node_.contains(node.name)) return selection;
+  const std::string& forced = context.forced.back();
+  const bool separates = stack_of(node) != nullptr && forced == kernels(selector::Decoder{}).back()->name;
+  if (forced != "reference" && !separates && selection.winner().kernel != forced)
+    fail("the forced kernel {} cannot serve it: that is a kernel of another primitive", forced);
   return selection;
 } catch (const Error&) {
   rethrow_for(node);

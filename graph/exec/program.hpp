@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.hpp"
+#include "graph/exec/layer_stack.hpp"
 #include "graph/ocl/runtime.hpp"
 
 namespace nibble::graph {
@@ -35,6 +35,11 @@ class Program {
 
   std::shared_ptr<const Program> body(const Node& loop) const { return bodies_.at(&loop); }
 
+  /// Null unless the node is part of one.
+  const LayerStack* stack_of(const Node& node) const { return stack_of_[node.index]; }
+  /// Whether the options name the node for dumps of its outputs.
+  bool is_dumped(const Node& node) const;
+
   /// Whether the node may launch kernels.
   bool has_kernels(const Node& node) const;
   selector::Selection select(const Node& node, Operands in, const Shape& out) const;
@@ -52,6 +57,8 @@ class Program {
   void parse_forced_kernels();
   void place_nodes();
   void compile_bodies();
+  void add_forced(const Node& node, selector::Context& context) const;
+  void offer_stack(selector::Selection& selection, const Node& node, Operands in) const;
   bool runs_kernels_for(const std::string& name) const;
 
   Graph graph_;
@@ -62,6 +69,8 @@ class Program {
   std::vector<std::string> forced_everywhere_;
   std::multimap<std::string, std::string> forced_by_node_;
   std::vector<Placement> placements_;
+  std::vector<LayerStack> stacks_;
+  std::vector<const LayerStack*> stack_of_;
   std::map<const Node*, std::shared_ptr<Program>> bodies_;
   std::shared_ptr<const ocl::Runtime> runtime_;
   std::vector<ocl::Buffer> constants_;

@@ -67,10 +67,20 @@ void Recording::leave_empty(const Node& node) {
 Recording::Step& Recording::compute(Step given, const ocl::CacheExtent& extent) {
   Step& step = steps_.emplace_back(std::move(given));
   const Node& node = *step.node;
+  const bool stacked = step.choice->selection.stacked;
+  const std::vector<const Node*> alone{&node};
+  const std::vector<const Node*>& served = stacked ? program_.stack_of(node)->nodes : alone;
+  if (&node != served.back()) {
+    static const ocl::Buffer nowhere;
+    attach(node, all_slots_.emplace_back(Slot{&nowhere}));
+    return step;
+  }
   ocl::Bindings bindings{{}, {}, {}, &extent};
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    const bool on_device = node.inputs[i] && node.primitive->use_of(i) == Primitive::Use::data;
-    bindings.inputs.push_back(on_device ? &buffer(node.inputs[i]) : nullptr);
+  for (const Node* each : served) {
+    for (std::size_t i = 0; i < each->inputs.size(); ++i) {
+      const bool on_device = each->inputs[i] && each->primitive->use_of(i) == Primitive::Use::data;
+      bindings.inputs.push_back(on_device ? &buffer(each->inputs[i]) : nullptr);
+    }
   }
   std::vector<Slot*> taken;
   try {
@@ -78,6 +88,8 @@ Recording::Step& Recording::compute(Step given, const ocl::CacheExtent& extent) 
       attach(node, *taken.emplace_back(&take(byte_size(type, step.shape))));
       bindings.outputs.push_back(taken.back()->buffer);
     }
+    // The clocks, which nothing may overwrite before a profile is read.
+    if (stacked) bindings.outputs.push_back(&buffers_.emplace_back(stream_.runtime().allocate(4 * (served.size() + 1))));
     for (const std::int64_t bytes : step.choice->plan.scratch_bytes) {
       bindings.scratch.push_back(taken.emplace_back(&take(static_cast<std::size_t>(bytes)))->buffer);
     }
@@ -90,7 +102,7 @@ Recording::Step& Recording::compute(Step given, const ocl::CacheExtent& extent) 
   for (Slot* slot : taken) {
     if (slot->readers == 0) release(*slot, &step);
   }
-  release_inputs(node, &step);
+  for (const Node* each : served) release_inputs(*each, &step);
   return step;
 }
 

@@ -12,6 +12,26 @@ kernel void probe(global uint* out) {
   if (get_local_id(0) == 0) *out = x;
 })";
 
+// A work-group can have 227 KiB at compute capability 9.0, of which the compiler takes a few bytes.
+constexpr std::int64_t bulk_local_memory = 231424;
+constexpr std::string_view bulk_probe = R"(
+kernel void probe(global uint* out) {
+  local uint4 words[BYTES / 16];
+  if (get_local_id(0) != 0) return;
+  const uint arrival = (size_t)words, last = (size_t)(words + BYTES / 16 - 1);
+  uint done = 0;
+  words[BYTES / 16 - 1] = 7;
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\nfence.proxy.async;\n"
+               "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], 16;\n"
+               "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%2], 16, [%0];"
+               :: "r"(arrival), "r"(last), "l"(out + 32) : "memory");
+  for (int i = 0; i < 10000 && !done; ++i) {
+    asm volatile("{.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;\nselp.u32 %0, 1, 0, p;}"
+                 : "=r"(done) : "r"(arrival) : "memory");
+  }
+  *out = done + words[BYTES / 16 - 1].x;
+})";
+
 // It gives the size, or more than 64 unless each sub-group can take a path of its own. PoCL 6 lists sub-groups, but
 // makes their functions barriers of the whole work-group.
 constexpr std::string_view subgroup_probe = R"(
@@ -66,6 +86,8 @@ void probe_capabilities(const Device::Handle& device, selector::DeviceCaps& caps
     check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, &major), "query the compute capability");
     check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, &minor), "query the compute capability");
     caps.ptx = 10 * major + minor;
+    if (major >= 9 && run_probe(device, bulk_probe, fmt::format("-DBYTES={}", bulk_local_memory)) == 1)
+      caps.bulk_local_memory = bulk_local_memory;
   }
 
   if (!has("cl_khr_subgroups") && !has("cl_intel_subgroups")) return;

@@ -25,6 +25,8 @@ struct Attention {
   /// Where a head's vector lies in a tensor, in elements.
   struct Strides {
     std::int64_t start = 0, batch = 0, head = 0, token = 0;
+
+    bool operator==(const Strides&) const = default;
   };
 
   /// The kernels' Geometry, field for field.
@@ -36,6 +38,8 @@ struct Attention {
     std::int32_t keys = 0;
     float scale = 1;
     std::int32_t unused = 0;
+
+    bool operator==(const Geometry&) const = default;
   };
 
   std::int64_t batch = 0, heads = 0, kv_heads = 0, head_dim = 0, value_dim = 0;
@@ -50,6 +54,8 @@ struct Attention {
   /// `mask_input` marks padded keys, or else is a tensor of `mask_type`.
   bool padding = false;
   std::optional<DataType> mask_type = {};
+
+  bool operator==(const Attention&) const = default;
 };
 
 KernelList<Attention> kernels(const Attention&);

@@ -6,19 +6,14 @@ namespace {
 constexpr std::int64_t most_splits = 64;
 
 Verdict accepts(const Attention& attention, const DeviceCaps& device) {
-  if (!device.has_mma()) return refuse("the device has no mma.sync (inline PTX, compute capability 8.0)");
-  if (attention.cache_type != DataType::f16) return refuse("it reads an f16 KV cache");
-  if (attention.head_dim != attention.value_dim || attention.head_dim % 32 != 0 || attention.head_dim > 256) {
-    return refuse("heads of {} and {} elements; it takes equal multiples of 32 up to 256", attention.head_dim,
-                  attention.value_dim);
-  }
+  if (const std::string reason = mma_refusal(attention, device); !reason.empty()) return refuse("{}", reason);
   return accept(Priority::specialised);
 }
 
 std::int64_t local_bytes(const Attention& attention, std::int64_t warps) {
   const std::int64_t query_bytes = 2 * attention.head_dim + 68;
   if (!splits_keys(attention)) return 16 * warps * query_bytes;
-  return head_group(attention) * (query_bytes + 4 * warps * (attention.head_dim + 3)) + 64;
+  return head_group(attention) * (query_bytes + 4 * warps * (attention.head_dim + 6)) + 64;
 }
 
 std::vector<Knobs> variants(const Attention& attention, const DeviceCaps& device) {

@@ -7,10 +7,14 @@ constexpr std::size_t partials_arg = Attention::inputs + 1;
 
 }  // namespace
 
-Launch attention_launch(std::string_view source, const Attention& attention, const DeviceCaps& device, Tier tier,
-                        std::int64_t group_size) {
-  Launch launch(source, device, tier, group_size);
-  Defines& defines = launch.defines;
+std::string mma_refusal(const Attention& attention, const DeviceCaps& device) {
+  if (!device.has_mma()) return "the device has no mma.sync (inline PTX, compute capability 8.0)";
+  if (attention.cache_type != DataType::f16) return "it reads an f16 KV cache";
+  if (attention.head_dim == attention.value_dim && attention.head_dim % 32 == 0 && attention.head_dim <= 256) return {};
+  return fmt::format("heads of {} and {} elements; it takes equal multiples of 32 up to 256", attention.head_dim, attention.value_dim);
+}
+
+void define_attention(Defines& defines, const Attention& attention) {
   defines.integer("HEADS", attention.heads).integer("KV_HEADS", attention.kv_heads);
   defines.integer("HEAD_DIM", attention.head_dim).integer("VALUE_DIM", attention.value_dim);
   defines.type("KV_TYPE", attention.cache_type.value_or(DataType::f32))
@@ -21,6 +25,12 @@ Launch attention_launch(std::string_view source, const Attention& attention, con
   if (attention.k_epsilon) defines.real("K_EPSILON", *attention.k_epsilon);
   if (attention.window > 0) defines.integer("WINDOW", attention.window);
   if (attention.mask_type) defines.type("MASK_TYPE", *attention.mask_type);
+}
+
+Launch attention_launch(std::string_view source, const Attention& attention, const DeviceCaps& device, Tier tier,
+                        std::int64_t group_size) {
+  Launch launch(source, device, tier, group_size);
+  define_attention(launch.defines, attention);
   for (std::size_t i = 0; i < Attention::inputs; ++i) launch.args.push_back(Arg::input(i));
   launch.args.insert(launch.args.end(), {Arg::output(),
                                          Arg::none(),

@@ -19,6 +19,12 @@ inline bool splits_keys(const Attention& attention) {
   return attention.geometry.queries == 1 && head_group(attention) <= 16;
 }
 
+/// Empty if cl_kernels/include/attention_walk.h can serve it on this device.
+std::string mma_refusal(const Attention& attention, const DeviceCaps& device);
+
+/// The constants of cl_kernels/include/attention.h.
+void define_attention(Defines& defines, const Attention& attention);
+
 /// A launch with the constants and arguments of cl_kernels/include/attention.h, and one work-group a KV head.
 Launch attention_launch(std::string_view source, const Attention& attention, const DeviceCaps& device, Tier tier,
                         std::int64_t group_size);

@@ -105,17 +105,19 @@ std::string layout_refusal(const WeightsFormat& format) {
   return fmt::format("it holds 4- and 8-bit integers, and the weights are {}", nibble::to_string(format.type));
 }
 
-void define_weights(Defines& defines, const WeightsFormat& format) {
+void define_codes(Defines& defines, const WeightsFormat& format) {
   define_types(defines, format);
   if (format.type == DataType::nf4) {
     defines.text("W_NF4", nf4_table());
   } else if (is_floating(format.type)) {
     defines.type("W_FLOAT_TYPE", format.type);
   }
-  defines.integer("W_FLIP", format.code_bias())
-      .real("W_ZERO", format.zero)
-      .integer("W_GROUP", format.group)
-      .integer("W_GROUPS", format.groups())
+  defines.integer("W_FLIP", format.code_bias()).real("W_ZERO", format.zero).integer("W_GROUP", format.group);
+}
+
+void define_weights(Defines& defines, const WeightsFormat& format) {
+  define_codes(defines, format);
+  defines.integer("W_GROUPS", format.groups())
       .integer("W_ROWS", format.rows())
       .integer("W_COLUMNS", format.columns())
       .integer("W_SCALES_AT", format.scales_at())

@@ -1,0 +1,33 @@
+// What the parts of decoder_persistent_mma share: a layer's buffers, and the sizes of its four products.
+#pragma once
+#include "exchange.h"
+
+#define QKV 0
+#define ATTENTION_OUTPUT 1
+#define GATE_UP 2
+#define DOWN 3
+
+// In the order of the kernel's arguments. Absent ones are null.
+typedef struct {
+  global const uchar* weights[4];
+  global const float *biases[4], *gammas[2], *q_gamma, *k_gamma;
+  global ushort *k_cache, *v_cache;
+} Layer;
+
+// A job is `job_tiles` tiles, and goes to one work-group.
+typedef struct {
+  int tiles, groups, job_tiles, scales_at, zeros_at;
+  // Where its vectors lie in the exchange.
+  int input_at, output_at;
+  float epsilon;
+} Matrix;
+
+constant Matrix matrices[4] = {MATRICES};
+
+INLINE uint tag_of(int layer) { return layer & 1; }
+
+#ifdef X_MARKS
+#define MARK(i) do { if (get_local_id(0) == 0 && (layer == 10 || (layer == 11 && (i) == 0) || (i) > 21)) { uint c; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(c)); ((global uint*)exchange)[WORDS + crew.rank * 32 + (layer == 11 ? 21 : (i))] = c; } } while (0)
+#else
+#define MARK(i)
+#endif

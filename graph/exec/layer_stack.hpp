@@ -1,0 +1,23 @@
+#pragma once
+
+#include "graph/graph.hpp"
+#include "kernel_selector/decoder/decoder.hpp"
+
+namespace nibble::graph {
+
+/// The nodes of a selector::Decoder. Nothing else reads what they compute, but for the last one's output, so one
+/// kernel may serve them all. It is then launched in the last node's place.
+struct LayerStack {
+  std::vector<const Node*> nodes;
+
+  selector::Decoder describe(std::int64_t rows, Precision precision) const;
+
+  /// Adds the kernel for the whole stack to the candidates of one of its nodes, as the winner if it is to run.
+  /// `context` names what is forced on any of the nodes.
+  void offer(selector::Selection& selection, const Node& node, selector::Decoder decoder,
+             const selector::Context& context) const;
+};
+
+std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes);
+
+}  // namespace nibble::graph
