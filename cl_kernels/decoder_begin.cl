@@ -1,5 +1,5 @@
-// Readies the exchange for decoder_persistent_mma: the roll is empty, x stands as the output of a layer before the first,
-// and every other word has that layer's tag too. Constants: WORDS, X_AT, HIDDEN.
+// Readies the exchange for decoder_persistent_mma: the roll is empty, x stands as the output of a layer before the
+// first, and every other word has that layer's tag too. Constants: WORDS, X_AT, HIDDEN.
 #include "exchange.h"
 
 KERNEL decoder_begin(global const float* x, global uint* exchange) {

@@ -1,6 +1,6 @@
 // One token through LAYERS decoder layers in one launch, with one work-group a compute unit.
 //
-// Between launches memory is idle. Here each warp's weights are always on their way (weight_ring.h), and results pass
+// Between launches memory is idle. Here weights are always on their way (weight_ring.h), and results pass
 // between work-groups through `exchange` (exchange.h), which decoder_begin has readied. A layer is a chain in which
 // every step reads all that the step before wrote, so each word can serve all layers.
 //
@@ -8,9 +8,21 @@
 #include "decoder_attention.h"
 #include "decoder_product.h"
 
-#define LAYER_ARGUMENTS(i) global const uchar *qkv##i, global const uchar *o##i, global const uchar *gate_up##i, global const uchar *down##i, global const float *qkv_bias##i, global const float *o_bias##i, global const float *gate_up_bias##i, global const float *down_bias##i, global const float *gamma##i, global const float *mlp_gamma##i, global const float *q_gamma##i, global const float *k_gamma##i, global ushort *k_cache##i, global ushort *v_cache##i,
+#define LAYER_ARGUMENTS(i)                                                                                           \
+  global const uchar *qkv##i, global const uchar *o##i, global const uchar *gate_up##i, global const uchar *down##i, \
+      global const float *qkv_bias##i, global const float *o_bias##i, global const float *gate_up_bias##i,           \
+      global const float *down_bias##i, global const float *gamma##i, global const float *mlp_gamma##i,              \
+      global const float *q_gamma##i, global const float *k_gamma##i, global ushort *k_cache##i,                     \
+      global ushort *v_cache##i,
 
-#define KEEP_LAYER(i) layers[i] = (Layer){{qkv##i, o##i, gate_up##i, down##i}, {qkv_bias##i, o_bias##i, gate_up_bias##i, down_bias##i}, {gamma##i, mlp_gamma##i}, q_gamma##i, k_gamma##i, k_cache##i, v_cache##i};
+#define KEEP_LAYER(i)                                                          \
+  layers[i] = (Layer){{qkv##i, o##i, gate_up##i, down##i},                     \
+                      {qkv_bias##i, o_bias##i, gate_up_bias##i, down_bias##i}, \
+                      {gamma##i, mlp_gamma##i},                                \
+                      q_gamma##i,                                              \
+                      k_gamma##i,                                              \
+                      k_cache##i,                                              \
+                      v_cache##i};
 
 typedef union {
   ProductMemory product;
@@ -36,28 +48,33 @@ INLINE void prefetch_vectors(local const Layer* buffers) {
 }
 
 #if INLINE_PTX
-INLINE void fill_layers(local Ring* ring, local const Layer* layers, Crew crew, Token token, local SplitMemory* memory) {
+INLINE void fill_layers(local Ring* ring, local const Layer* layers, Crew crew) {
   Lap lap = {0, 0};
   KEEP_LOOP
   for (int layer = 0; layer < LAYERS; ++layer) {
-    prefetch_split(crew, token, layers + layer, memory);
     if (crew.rank == crew.size - 1) prefetch_vectors(layers + layer);
     UNROLL
-    for (int which = 0; which < 4; ++which) fill_product(ring, &lap, 4 * layer + which, layers[layer].weights[which], matrices[which], crew);
+    for (int which = 0; which < 4; ++which)
+      fill_product(ring, &lap, 4 * layer + which, layers[layer].weights[which], matrices[which], crew);
   }
 }
 #endif
 
+// Attention counts as done when the next product has its input. The first work-group has a job in every product.
+#define RUN_PRODUCT(which)                                                                      \
+  if (await_input(which, layer, layers + layer, exchange, crew, &memory.product)) {             \
+    if (which == ATTENTION_OUTPUT) note_time(crew, clocks, 5 * layer + 2);                      \
+    run_product(which, layer, layers + layer, exchange, y, crew, &ring, &lap, &memory.product); \
+    note_time(crew, clocks, 5 * layer + (which == QKV ? 1 : which + 2));                        \
+  }
+
 KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* mask, global const float* cosines,
-                          global const float* sines, global float* exchange, global float* y, global uint* clocks,
-                          int past, int capacity) {
+                              global const float* sines, global float* exchange, global float* y, global uint* clocks,
+                              int past, int capacity) {
   local Ring ring;
   local Memory memory;
   local Layer layers[LAYERS];
   local Crew answer;
-#ifdef X_MARKS
-  uint start; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(start));
-#endif
   if (get_local_id(0) == 0) answer = answer_roll_call((global uint*)exchange);
   if (get_local_id(0) == 32) {
     FOR_LAYERS(KEEP_LAYER)
@@ -65,49 +82,22 @@ KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* ma
   if (get_local_id(0) == 96) ring.begun = 0;
   if (subgroup_index() == 2 && subgroup_lane() < SLOTS) prepare_slot(&ring, subgroup_lane());
   barrier(CLK_LOCAL_MEM_FENCE);
-  Crew crew = answer;
-#ifdef X_MARKS
-  if (get_local_id(0) < 32) ((global uint*)exchange)[WORDS + crew.rank * 32 + get_local_id(0)] = 0;
-  barrier(CLK_GLOBAL_MEM_FENCE);
-  if (get_local_id(0) == 0) ((global uint*)exchange)[WORDS + crew.rank * 32 + 22] = start;
-  { int layer = 0; MARK(23); }
-#endif
+  const Crew crew = answer;
   if (crew.rank >= crew.size) return;
 
   const Token token = {mask, cosines, sines, past, capacity};
 #if INLINE_PTX
-  if (get_local_id(0) == WORKERS) fill_layers(&ring, layers, crew, token, &memory.split);
+  if (get_local_id(0) == WORKERS) fill_layers(&ring, layers, crew);
   if (get_local_id(0) >= WORKERS) return;
 #endif
   Lap lap = {0, 0};
   note_time(crew, clocks, 0);
   KEEP_LOOP
   for (int layer = 0; layer < LAYERS; ++layer) {
-#define PRODUCT(which, before, after) if (await_input(which, layer, layers + layer, exchange, crew, &memory.product)) { if (before) note_time(crew, clocks, 5 * layer + before); run_product(which, layer, layers + layer, exchange, y, crew, &ring, &lap, &memory.product); note_time(crew, clocks, 5 * layer + after); }
-    PRODUCT(QKV, 0, 1)
-#ifndef X_NO_WAIT
+    RUN_PRODUCT(QKV)
     run_attention(layer, crew, token, layers + layer, exchange, &memory.split);
-#endif
-    PRODUCT(ATTENTION_OUTPUT, 2, 3)
-    PRODUCT(GATE_UP, 0, 4)
-    PRODUCT(DOWN, 0, 5)
+    RUN_PRODUCT(ATTENTION_OUTPUT)
+    RUN_PRODUCT(GATE_UP)
+    RUN_PRODUCT(DOWN)
   }
-#ifdef X_MARKS
-  { int layer = 0; MARK(24); }
-  if (past == X_MARKS && crew.rank == 0 && get_local_id(0) == 0) {
-    global uint* marks = (global uint*)exchange + WORDS;
-    const uint origin = observe(marks);
-    for (int i = 0; i < 25; ++i) {
-      int low = 1 << 30, high = -low, sum = 0, n = 0;
-      for (int r = 0; r < crew.size; ++r) {
-        const uint m = observe(marks + r * 32 + i);
-        if (m == 0) continue;
-        const int d = (int)(m - origin) / 10;
-        low = min(low, d), high = max(high, d), sum += d, ++n;
-      }
-      if (n) printf("M%d:%d/%d/%d ", i, low, sum / n, high);
-    }
-    printf("crew %d at %d\n", crew.size, (int)(size_t)&ring);
-  }
-#endif
 }

@@ -7,7 +7,11 @@ target_precompile_headers(nibble_tests PRIVATE support/support.hpp)
 add_executable(nibble-tests)
 target_link_libraries(nibble-tests PRIVATE nibble_tests GTest::gtest_main)
 add_dependencies(nibble-tests nibble nibble_shared)
-gtest_discover_tests(nibble-tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)
+gtest_discover_tests(nibble-tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST
+                     TEST_FILTER -DecoderKernels.* PROPERTIES TIMEOUT 900)
+# In one process, since they share a program that a CPU takes a minute to build.
+add_test(NAME DecoderKernels COMMAND nibble-tests --gtest_filter=DecoderKernels.* WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+set_tests_properties(DecoderKernels PROPERTIES TIMEOUT 900 SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 
 # Without NIBBLE_SANITIZE the fuzzers are only listed, so that they are linted.
 foreach(reader IN ITEMS ir npy)

@@ -78,7 +78,10 @@ INLINE Head locate_head(Head h, int batches, int past, int capacity) {
 }
 
 // Work-groups are numbered (anything, KV head, batch).
-#define THIS_HEAD locate_head((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, 0, 0, output, geometry, get_group_id(2), get_group_id(1)}, get_num_groups(2), past, capacity)
+#define THIS_HEAD                                                                                               \
+  locate_head((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, 0, 0, output, geometry, \
+                     get_group_id(2), get_group_id(1)},                                                         \
+              get_num_groups(2), past, capacity)
 
 INLINE int head_of(const Head* h, int row) { return h->kv_head * GROUP + row % GROUP; }
 INLINE float key_scale(const Head* h, int key) { return SCALED_CACHE ? h->k_scales[key] : 1.0f; }

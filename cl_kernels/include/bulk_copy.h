@@ -11,10 +11,14 @@ typedef ulong Gate;
 #define LOCAL_ADDRESS(p) "r"((uint)(size_t)(p))
 
 INLINE void prepare_gate(local Gate* gate, uint arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::LOCAL_ADDRESS(gate), "r"(arrivals) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::LOCAL_ADDRESS(gate),
+               "r"(arrivals)
+               : "memory");
 }
 
-INLINE void arrive(local Gate* gate) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::LOCAL_ADDRESS(gate) : "memory"); }
+INLINE void arrive(local Gate* gate) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::LOCAL_ADDRESS(gate) : "memory");
+}
 
 INLINE void arrive_expecting(local Gate* gate, uint bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::LOCAL_ADDRESS(gate), "r"(bytes) : "memory");
@@ -23,35 +27,22 @@ INLINE void arrive_expecting(local Gate* gate, uint bytes) {
 // For data that is read once: it is the first to leave the L2 cache.
 INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Gate* gate) {
   ulong policy;
-#ifdef X_NO_HINT
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::LOCAL_ADDRESS(to), "l"(from), "r"(bytes), LOCAL_ADDRESS(gate) : "memory");
-  return;
-#endif
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-               ::LOCAL_ADDRESS(to), "l"(from), "r"(bytes), LOCAL_ADDRESS(gate), "l"(policy) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          LOCAL_ADDRESS(to),
+      "l"(from), "r"(bytes), LOCAL_ADDRESS(gate), "l"(policy)
+      : "memory");
 }
 
 INLINE void await_gate(local Gate* gate, uint parity) {
   uint done;
   do {
     asm volatile("{.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;}"
-                 : "=r"(done) : LOCAL_ADDRESS(gate), "r"(parity) : "memory");
+                 : "=r"(done)
+                 : LOCAL_ADDRESS(gate), "r"(parity)
+                 : "memory");
   } while (!done);
-}
-
-INLINE bool is_open(local Gate* gate, uint parity) {
-  uint done;
-  asm volatile("{.reg .pred p;\nmbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;}"
-               : "=r"(done) : LOCAL_ADDRESS(gate), "r"(parity) : "memory");
-  return done;
-}
-
-INLINE uint ticks(void) {
-  uint time;
-  asm volatile("mov.u32 %0, %%clock;" : "=r"(time));
-  return time;
 }
 
 // Brings the bytes into the L2 cache.
@@ -66,7 +57,6 @@ INLINE void arrive_expecting(local Gate* gate, uint bytes) {}
 INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Gate* gate) {
   for (uint i = 0; i < bytes / 4; ++i) ((local uint*)to)[i] = ((global const uint*)from)[i];
 }
-INLINE void await_gate(local Gate* gate, uint parity) {}
 INLINE void prefetch_bulk(global const void* from, uint bytes) {}
 
 #endif

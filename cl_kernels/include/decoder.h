@@ -25,9 +25,3 @@ typedef struct {
 constant Matrix matrices[4] = {MATRICES};
 
 INLINE uint tag_of(int layer) { return layer & 1; }
-
-#ifdef X_MARKS
-#define MARK(i) do { if (get_local_id(0) == 0 && (layer == 10 || (layer == 11 && (i) == 0) || (i) > 21)) { uint c; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(c)); ((global uint*)exchange)[WORDS + crew.rank * 32 + (layer == 11 ? 21 : (i))] = c; } } while (0)
-#else
-#define MARK(i)
-#endif

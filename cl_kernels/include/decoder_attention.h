@@ -1,9 +1,8 @@
-// A layer's attention in decoder_persistent_mma. One work-group takes each split of a KV head's keys, and then one merges
-// the splits of each head. Both count from the crew's end, which has the least of the products.
+// A layer's attention in decoder_persistent_mma. One work-group takes each split of a KV head's keys, and then one
+// merges the splits of each head. Both count from the crew's end, which has the least of the products.
 #pragma once
 #define NEW_ROWS local
 #include "attention_walk.h"
-#include "bulk_copy.h"
 #include "decoder.h"
 
 #define NEW_QUADS ((GROUP + 2) * D / 4)
@@ -23,24 +22,19 @@ typedef struct {
 
 INLINE Head head_in_layer(int kv_head, Token token, local const Layer* buffers, local SplitMemory* memory) {
   local const float* rows = (local const float*)memory->new_rows;
-  Head h = {rows, rows + GROUP * D, rows + (GROUP + 1) * D, token.cosines, token.sines, buffers->q_gamma,
-            buffers->k_gamma, token.mask, buffers->k_cache, buffers->v_cache};
+  Head h = {rows,
+            rows + GROUP * D,
+            rows + (GROUP + 1) * D,
+            token.cosines,
+            token.sines,
+            buffers->q_gamma,
+            buffers->k_gamma,
+            token.mask,
+            buffers->k_cache,
+            buffers->v_cache};
   h.geometry.q.start = -kv_head * GROUP * D, h.geometry.q.head = D;
   h.geometry.queries = 1, h.geometry.scale = SCORE_SCALE, h.kv_head = kv_head;
   return locate_head(h, 1, token.past, token.capacity);
-}
-
-#ifndef X_KV
-#define X_KV 256
-#endif
-// Asks for the start of this work-group's keys and values a product ahead of their use.
-INLINE void prefetch_split(Crew crew, Token token, local const Layer* buffers, local SplitMemory* memory) {
-  const int job = crew.size - 1 - crew.rank;
-  const Head h = head_in_layer(job % KV_HEADS, token, buffers, memory);
-  const Split split = share_keys(&h, TILE_STRIDE, job / KV_HEADS);
-  if (split.index >= split.count || X_KV == 0) return;
-  const int keys = min(split.end - split.first, X_KV);
-  prefetch_bulk(h.k + (size_t)split.first * D, 2 * D * keys), prefetch_bulk(h.v + (size_t)split.first * D, 2 * D * keys);
 }
 
 INLINE void receive_new_rows(int kv_head, global float* exchange, uint tag, local SplitMemory* memory) {
@@ -49,7 +43,8 @@ INLINE void receive_new_rows(int kv_head, global float* exchange, uint tag, loca
   UNROLL
   for (int i = 0; i < CEIL_DIV(NEW_QUADS, WORKERS); ++i) {
     const int at = 4 * min(i * WORKERS + (int)get_local_id(0), NEW_QUADS - 1), row = at / D;
-    offsets[i] = row < GROUP ? Q_START + kv_head * GROUP * D + at : (row == GROUP ? K_START : V_START) + kv_head * D + at % D;
+    offsets[i] =
+        row < GROUP ? Q_START + kv_head * GROUP * D + at : (row == GROUP ? K_START : V_START) + kv_head * D + at % D;
   }
   receive(quads, exchange + matrices[QKV].output_at, offsets, CEIL_DIV(NEW_QUADS, WORKERS), tag);
   UNROLL
@@ -84,7 +79,8 @@ INLINE void merge_slice(uint first, int splits, int turns, global float* exchang
   const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
   int offsets[MOST_VECTORS];
   float4 parts[MOST_VECTORS], sum = 0.0f;
-  FOR_VECTORS(i, 2 * turns) offsets[i] = partial_at(first / D, min(i / 2 * 8 + g, splits - 1)) + (i % 2 == 0 ? first % D + 4 * t : D);
+  FOR_VECTORS(i, 2 * turns)
+  offsets[i] = partial_at(first / D, min(i / 2 * 8 + g, splits - 1)) + (i % 2 == 0 ? first % D + 4 * t : D);
   receive(parts, exchange, offsets, 2 * turns, tag);
   float top = -INFINITY, total = 0.0f;
   FOR_VECTORS(i, 2 * turns) {
@@ -101,7 +97,8 @@ INLINE void merge_slice(uint first, int splits, int turns, global float* exchang
   }
   UNROLL
   for (int mask = 4; mask < 32; mask *= 2) {
-    sum += (float4)(subgroup_xor(sum.x, mask), subgroup_xor(sum.y, mask), subgroup_xor(sum.z, mask), subgroup_xor(sum.w, mask));
+    sum += (float4)(subgroup_xor(sum.x, mask), subgroup_xor(sum.y, mask), subgroup_xor(sum.z, mask),
+                    subgroup_xor(sum.w, mask));
     total += subgroup_xor(total, mask);
   }
   if (g == 0) send4(exchange + matrices[ATTENTION_OUTPUT].input_at + first + 4 * t, sum * reciprocal_or_0(total), tag);
@@ -120,25 +117,21 @@ INLINE void run_attention(int layer, Crew crew, Token token, local const Layer* 
     walk.group_row = walk.warp_row = 0, walk.first = split.first + 16 * subgroup_index(), walk.end = split.end;
     load_first_tile(&h, &walk, true);
     receive_new_rows(h.kv_head, exchange, tag, memory);
-    MARK(16);
     stage_queries(&h, &walk, &memory->walk);
-    MARK(17);
     walk_keys(&h, &walk, &memory->walk);
     workers_barrier();
-    MARK(18);
     send_split(h.kv_head, split, exchange, tag, memory);
     workers_barrier();
-    MARK(19);
   }
   if (splits == 1) return;
   KEEP_LOOP
-  for (int first = 16 * ((crew.size - 1 - crew.rank) * SUBGROUPS + subgroup_index()); first < HEADS * D; first += 16 * SUBGROUPS * crew.size) {
+  for (int first = 16 * ((crew.size - 1 - crew.rank) * SUBGROUPS + subgroup_index()); first < HEADS * D;
+       first += 16 * SUBGROUPS * crew.size) {
     if (splits <= 8) {
       merge_slice(first, splits, 1, exchange, tag);
     } else {
       merge_slice(first, splits, CEIL_DIV(SPLITS, 8), exchange, tag);
     }
-    MARK(20);
   }
   workers_barrier();
 }

@@ -12,13 +12,7 @@ typedef struct {
   float squares[SUBGROUPS];
 } ProductMemory;
 
-#ifndef X_BATCH
-#define X_BATCH 11
-#endif
-#ifndef X_GATE
-#define X_GATE 15
-#endif
-#define MOST_IN_FLIGHT X_BATCH
+#define MOST_IN_FLIGHT 6
 
 // Waits for the product's input.
 INLINE void stage_input(int which, const global float* gamma, global float* exchange, uint tag,
@@ -38,11 +32,11 @@ INLINE void stage_input(int which, const global float* gamma, global float* exch
       if (columns % 128 != 0) offsets[i] = min(offsets[i], columns - 4);
       gammas[i] = normalised ? *(global const float4*)(gamma + offsets[i]) : 1.0f;
     }
-    if ((X_GATE >> which & 1) && first < SUBGROUPS) {
-      global float* word = exchange + matrices[which].input_at + 128 * first + (get_group_id(0) % 16) * 8;
-      receive_word(word, tag ^ 1, tag);
-    }
-    receive(x, exchange + matrices[which].input_at, offsets, batch, tag);
+    // Waiting on one word first spares the L2 cache, which all work-groups would ask for all of x again and again.
+    global float* input = exchange + matrices[which].input_at;
+    if (first < SUBGROUPS)
+      receive_word(input + min(128 * first + (int)get_group_id(0) % 16 * 8, columns - 1), ~tag, tag);
+    receive(x, input, offsets, batch, tag);
     FOR_VECTORS(i, batch) {
       const uint chunk = offsets[i] / 128u;
       if (128 * (first + i * SUBGROUPS) + 4 * subgroup_lane() < columns) squares += dot(x[i], x[i]);
@@ -55,48 +49,58 @@ INLINE void stage_input(int which, const global float* gamma, global float* exch
 }
 
 // This lane's share of two outputs, from the piece that starts at group `at` of the round and `first_group` of x.
-INLINE float2 multiply_piece(local const Round* round, int at, local const ProductMemory* memory, int first_group, int groups) {
+INLINE float2 multiply_piece(local const Round* round, int at, local const ProductMemory* memory, int first_group,
+                             int groups) {
   const int lane = subgroup_lane(), g = lane / 4, t = lane % 4;
   const bool whole = groups % 4 == 0;
   float2 sums = 0.0f;
   UNROLL
   for (int pair = 0; pair < 4; pair += 2) {
     const int column_group = first_group + pair + lane / 16, group = first_group + pair + t / 2;
-    local const uint2* digits = memory->digits[0].blocks[0] + 16 * GROUP_BLOCKS * (whole ? column_group : min(column_group, groups - 1));
+    local const uint2* digits =
+        memory->digits[0].blocks[0] + 16 * GROUP_BLOCKS * (whole ? column_group : min(column_group, groups - 1));
     const int2 products = multiply_groups(round->codes[at + pair], digits);
     const GroupScale x = memory->scales[whole ? group : min(group, groups - 1)];
     const uint scales = round->scales[at + pair + t / 2][g], zeros = round->zeros[at + pair + t / 2][g];
     const float2 zero = GROUP_ZERO_BYTES > 0 ? (float2)((int)(zeros & 255), (int)(zeros >> 8)) : W_ZERO;
     // Two lanes share a group, so each takes half of what the zero point removes.
-    const float2 centred = (convert_float2(products) - zero * (0.5f * x.y)) * (float2)(widen_f16(scales), widen_f16(scales >> 16));
+    const float2 centred =
+        (convert_float2(products) - zero * (0.5f * x.y)) * (float2)(widen_f16(scales), widen_f16(scales >> 16));
     if (whole || group < groups) sums += centred * x.x;
   }
   return sums;
 }
 
+INLINE void store_sums(float2 sums, local float2* to, bool wanted) {
+  const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
+  float sum = (t % 2 == 0 ? sums.x : sums.y) + subgroup_xor(t % 2 == 0 ? sums.y : sums.x, 1);
+  sum += subgroup_xor(sum, 2);
+  if (t < 2 && wanted) ((local float*)to)[2 * g + t] = sum;
+}
+
 // A tile's pieces leave one sum for each warp that they went to.
 INLINE void multiply_job(Job job, local Ring* ring, Lap* lap, local ProductMemory* memory) {
-  const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
   const bool aligned = tile_pieces(job) == SUBGROUPS;
   float2 sums = 0.0f;
+  local float2* to = memory->sums[0][0];
+  bool complete = false;
   KEEP_LOOP
   for (uint first = 0; first < piece_count(job); first += SUBGROUPS) {
     const uint piece = first + subgroup_index(), tile = (aligned ? first : piece) / tile_pieces(job);
     const uint in_tile = aligned ? subgroup_index() : piece % tile_pieces(job);
     const int at = groups_before(piece, job) - groups_before(first, job);
     await_round(ring, *lap, job, first);
-#ifndef X_NO_MATH
     // Past the job's end this multiplies stale codes, and the sum is dropped.
-    sums += multiply_piece(ring->rounds + lap->slot, at, memory, 4 * in_tile, job.matrix.groups);
-#endif
+    const float2 more = multiply_piece(ring->rounds + lap->slot, at, memory, 4 * in_tile, job.matrix.groups);
+    // The last round's sums go now, when their shuffles can hide behind the products.
+    store_sums(sums, to, complete);
     release_round(ring, *lap);
     advance(lap);
-    if (in_tile + SUBGROUPS < tile_pieces(job) && !aligned) continue;
-    float sum = (t % 2 == 0 ? sums.x : sums.y) + subgroup_xor(t % 2 == 0 ? sums.y : sums.x, 1);
-    sum += subgroup_xor(sum, 2);
-    if (t < 2 && piece < piece_count(job)) ((local float*)memory->sums[tile][in_tile % SUBGROUPS])[2 * g + t] = sum;
-    sums = 0.0f;
+    sums = complete ? more : sums + more;
+    to = memory->sums[tile][in_tile % SUBGROUPS];
+    complete = piece < piece_count(job) && (aligned || in_tile + SUBGROUPS >= tile_pieces(job));
   }
+  store_sums(sums, to, complete);
 }
 
 // False, without waiting, if the work-group has no job in this product.
@@ -105,7 +109,6 @@ INLINE bool await_input(int which, int layer, local const Layer* buffers, global
   if (crew.rank * matrices[which].job_tiles >= matrices[which].tiles) return false;
   stage_input(which, buffers->gammas[which / 2], exchange, tag_of(which == QKV ? layer - 1 : layer), memory);
   workers_barrier();
-  MARK(4 * which);
   return true;
 }
 
@@ -130,7 +133,6 @@ INLINE void run_product(int which, int layer, local const Layer* buffers, global
 
     multiply_job(job, ring, lap, memory);
     workers_barrier();
-    MARK(4 * which + 1);
 
     if (finishes) {
       float2 sums = 0.0f;
@@ -156,6 +158,5 @@ INLINE void run_product(int which, int layer, local const Layer* buffers, global
       }
     }
     workers_barrier();
-    MARK(4 * which + 2);
   }
 }

@@ -36,30 +36,27 @@ INLINE bool has_tag(float4 x, uint tag) {
   return ((wrong.x | wrong.y | wrong.z | wrong.w) & 1) == 0;
 }
 
-#ifndef X_SLEEP
-#define X_SLEEP 0
-#endif
-INLINE void rest(void) {
-#if X_SLEEP
-  asm volatile("nanosleep.u32 %0;" ::"n"(X_SLEEP));
+// Should a word never come all the same, the launch fails after some seconds.
+INLINE void count_trip(uint* trips) {
+#if INLINE_PTX
+  if (++*trips == 1 << 24) asm volatile("trap;");
 #endif
 }
 
 // The count is a constant only after inlining, which is too late for a loop that is to keep arrays in registers.
-#define MOST_VECTORS 20
-#define FOR_VECTORS(i, count) UNROLL for (int i = 0; i < MOST_VECTORS; ++i) if (i < (count))
+#define MOST_VECTORS 10
+#define FOR_VECTORS(i, count)            \
+  UNROLL                                 \
+  for (int i = 0; i < MOST_VECTORS; ++i) \
+    if (i < (count))
 
 // Waits for `count` vectors at once. Only those that have not come are loaded again.
 INLINE void receive(float4* values, global float* from, const int* offsets, int count, uint tag) {
   FOR_VECTORS(i, count) values[i] = observe_float4(from + offsets[i]);
-  while (true) {
+  for (uint trips = 0;; count_trip(&trips)) {
     bool waiting = false;
     FOR_VECTORS(i, count) waiting |= !has_tag(values[i], tag);
-#ifdef X_NO_WAIT
-    break;
-#endif
     if (!waiting) break;
-    rest();
     FOR_VECTORS(i, count) {
       if (!has_tag(values[i], tag)) values[i] = observe_float4(from + offsets[i]);
     }
@@ -69,8 +66,6 @@ INLINE void receive(float4* values, global float* from, const int* offsets, int 
 
 // `seen` is what an earlier load of the word gave.
 INLINE float receive_word(global float* from, uint seen, uint tag) {
-#ifndef X_NO_WAIT
-  while ((seen & 1) != tag) rest(), seen = observe((global uint*)from);
-#endif
+  for (uint trips = 0; (seen & 1) != tag; count_trip(&trips)) seen = observe((global uint*)from);
   return as_float(seen & ~1u);
 }

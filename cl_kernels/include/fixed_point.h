@@ -6,7 +6,8 @@
 //
 //   16 * (codes . x) = 16 * (low . x_even) + (bytes - low) . x_odd
 //
-// B's eight columns are two groups, each as x_even and x_odd, each as two signed digits of base 256. The sums are exact.
+// B's eight columns are two groups, each as x_even and x_odd, each as two signed digits of base 256. The sums are
+// exact.
 #pragma once
 #include "mma.h"
 
@@ -47,8 +48,8 @@ INLINE void store_digits(local Digits* digits, local GroupScale* scales, float4 
   }
 }
 
-// Takes the blocks of two groups, which follow each other, and the digits of group lane / 16. Gives 16 times the sums of
-// outputs 2g and 2g + 1 over group t / 2: over its even columns if t is even, and else over the odd.
+// Takes the blocks of two groups, which follow each other, and the digits of group lane / 16. Gives 16 times the sums
+// of outputs 2g and 2g + 1 over group t / 2: over its even columns if t is even, and else over the odd.
 INLINE int2 multiply_groups(local const uint4* codes, local const uint2* digits) {
   const int lane = subgroup_lane(), t = lane % 4;
   uint2 sums = 0;

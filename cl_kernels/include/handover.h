@@ -4,9 +4,12 @@
 #include "common.h"
 
 #if INLINE_PTX
-INLINE void publish(global uint* p, uint x) { asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(x) : "memory"); }
+INLINE void publish(global uint* p, uint x) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(x) : "memory");
+}
 INLINE void publish4(global uint* p, uint4 x) {
-  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w) : "memory");
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(p), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
+               : "memory");
 }
 INLINE uint observe(global uint* p) {
   uint x;
@@ -22,7 +25,9 @@ INLINE void device_fence(void) { asm volatile("fence.acq_rel.gpu;" ::: "memory")
 #else
 // OpenCL 1.2 orders nothing between work-groups but atomics.
 INLINE void publish(global uint* p, uint x) { atomic_xchg(p, x); }
-INLINE void publish4(global uint* p, uint4 x) { publish(p, x.x), publish(p + 1, x.y), publish(p + 2, x.z), publish(p + 3, x.w); }
+INLINE void publish4(global uint* p, uint4 x) {
+  publish(p, x.x), publish(p + 1, x.y), publish(p + 2, x.z), publish(p + 3, x.w);
+}
 INLINE uint observe(global uint* p) { return atomic_or(p, 0u); }
 INLINE float4 observe_float4(global float* p) {
   global uint* words = (global uint*)p;

@@ -123,8 +123,10 @@ EMULATED int4 mma_bytes(uint4 a, uint2 b, int4 c) {
   for (int i = 0; i < 4; ++i) {
     const uint4 rows = intel_sub_group_shuffle(a, 4 * g + i);
     const uint2 even = intel_sub_group_shuffle(b, 8 * t + i), odd = intel_sub_group_shuffle(b, 8 * t + 4 + i);
-    c += (int4)(dot_bytes(rows.x, even.x), dot_bytes(rows.x, odd.x), dot_bytes(rows.y, even.x), dot_bytes(rows.y, odd.x));
-    c += (int4)(dot_bytes(rows.z, even.y), dot_bytes(rows.z, odd.y), dot_bytes(rows.w, even.y), dot_bytes(rows.w, odd.y));
+    c += (int4)(dot_bytes(rows.x, even.x), dot_bytes(rows.x, odd.x), dot_bytes(rows.y, even.x),
+                dot_bytes(rows.y, odd.x));
+    c += (int4)(dot_bytes(rows.z, even.y), dot_bytes(rows.z, odd.y), dot_bytes(rows.w, even.y),
+                dot_bytes(rows.w, odd.y));
   }
   return c;
 }

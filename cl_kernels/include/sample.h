@@ -12,8 +12,9 @@ typedef struct {
 } Settings;
 
 #define BINS 2048
+#define LIST_ROOM 512
 
-// All zeros between tokens.
+// The counts, and lowest_kept, are 0 between tokens.
 typedef struct {
   uint lowest_kept;  // Tokens whose key is below this are out.
   uint prefix;       // The bits of the next such threshold that are known so far,
@@ -21,12 +22,19 @@ typedef struct {
   float log_total;   // The logarithm of the summed weights of the kept tokens.
   uint histogram[BINS];
   uint partials[512];  // Two for each work-group.
+  uint listed;
+  uint list[2 * LIST_ROOM];  // Tokens with their logits.
 } State;
 
 #define SAMPLE_ARGUMENTS \
   global const float *restrict logits, global uchar *seen, global State *state, global uint *counter, Settings settings
 
 #define FOR_TOKENS(token) for (int token = get_global_id(0); token < settings.vocabulary; token += get_global_size(0))
+
+// The same in runs of 8, so that likely tokens, which lie close together in a vocabulary, go to different work-groups.
+#define FOR_SCATTERED_TOKENS(token)                                                                       \
+  for (int token = (get_local_id(0) / 8 * get_num_groups(0) + get_group_id(0)) * 8 + get_local_id(0) % 8; \
+       token < settings.vocabulary; token += get_global_size(0))
 
 INLINE float penalised(global const float* logits, global const uchar* seen, Settings settings, int token) {
   const float logit = logits[token];

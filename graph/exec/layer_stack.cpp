@@ -64,7 +64,9 @@ bool follows(const Layer& layer, const Layer& last) {
     return format_of(*a) == format_of(*b) && a->as<Fc>()->norm_epsilon == b->as<Fc>()->norm_epsilon &&
            a->as<Fc>()->activation == b->as<Fc>()->activation;
   };
-  const auto shared = [&](std::size_t input) { return layer.attention->inputs[input] == last.attention->inputs[input]; };
+  const auto shared = [&](std::size_t input) {
+    return layer.attention->inputs[input] == last.attention->inputs[input];
+  };
   return layer.qkv->inputs[Fc::x_input].node == last.down && last.down->readers().size() == 2 &&
          std::ranges::equal(layer.products(), last.products(), alike) &&
          layer.attention->as<CachedAttention>()->fixed == last.attention->as<CachedAttention>()->fixed &&
@@ -80,7 +82,9 @@ bool is_kernel_of(const std::string& name) {
 }  // namespace
 
 selector::Decoder LayerStack::describe(std::int64_t rows, Precision precision) const {
-  const auto product = [&](std::size_t i) { return nodes[i]->as<Fc>()->describe(nodes[i]->operands(), rows, precision); };
+  const auto product = [&](std::size_t i) {
+    return nodes[i]->as<Fc>()->describe(nodes[i]->operands(), rows, precision);
+  };
   return {static_cast<std::int64_t>(nodes.size() / Decoder::layer_nodes),
           {product(0), product(2), product(3), product(4)},
           nodes[1]->as<CachedAttention>()->fixed};
@@ -100,7 +104,8 @@ void LayerStack::offer(selector::Selection& selection, const Node& node, Decoder
     return;
   }
   for (selector::Candidate& candidate : own) {
-    if (candidate.verdict) candidate.rejected = fmt::format("{} serves {} layers at once", whole[0].kernel, decoder.layers);
+    if (candidate.verdict)
+      candidate.rejected = fmt::format("{} serves {} layers at once", whole[0].kernel, decoder.layers);
   }
   if (&node != nodes.back()) whole.front().plan = whole.back().plan;
   own.insert(own.begin(), whole.front());
@@ -120,7 +125,8 @@ std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes) {
     const std::int64_t each = ceil_div(std::ssize(run), ceil_div(std::ssize(run), Decoder::most_layers));
     for (const Layer& layer : run) {
       if ((&layer - run.data()) % each == 0) stacks.emplace_back();
-      stacks.back().nodes.insert(stacks.back().nodes.end(), {layer.qkv, layer.attention, layer.o, layer.gate_up, layer.down});
+      stacks.back().nodes.insert(stacks.back().nodes.end(),
+                                 {layer.qkv, layer.attention, layer.o, layer.gate_up, layer.down});
     }
   }
   return stacks;

@@ -273,7 +273,8 @@ void Network::run(Recording::Step& step) {
 
 void Network::dump_tensors(const Recording::Step& step) {
   const Node& node = *step.node;
-  const auto folder = program_->options().dump_dir / "tensors" / std::to_string(counters_.recordings + counters_.replays);
+  const auto folder =
+      program_->options().dump_dir / "tensors" / std::to_string(counters_.recordings + counters_.replays);
   for (std::size_t port = 0; port < node.types.size(); ++port) {
     const Tensor tensor(node.types[port], step.shape);
     stream_.download(*step.outputs[port], tensor);

@@ -9,7 +9,8 @@ namespace nibble::graph {
 namespace {
 
 /// Divides the time of the last of these entries among them all, as the clocks of the kernel that served them do.
-void share_time(std::vector<ProfilingInfo>& entries, const std::vector<std::size_t>& served, const std::uint32_t* clocks) {
+void share_time(std::vector<ProfilingInfo>& entries, const std::vector<std::size_t>& served,
+                const std::uint32_t* clocks) {
   const double start = entries[served.back()].start_us;
   const double tick = entries[served.back()].duration_us / std::max(1U, clocks[served.size()] - clocks[0]);
   for (std::size_t i = 0; i < served.size(); ++i) {

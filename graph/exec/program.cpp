@@ -152,7 +152,8 @@ bool Program::has_kernels(const Node& node) const {
 }
 
 bool Program::is_dumped(const Node& node) const {
-  return std::ranges::any_of(options_.dump_tensors, [&](const std::string& part) { return node.name.find(part) != std::string::npos; });
+  return std::ranges::any_of(options_.dump_tensors,
+                             [&](const std::string& part) { return node.name.find(part) != std::string::npos; });
 }
 
 void Program::add_forced(const Node& node, selector::Context& context) const {

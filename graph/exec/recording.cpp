@@ -89,7 +89,8 @@ Recording::Step& Recording::compute(Step given, const ocl::CacheExtent& extent) 
       bindings.outputs.push_back(taken.back()->buffer);
     }
     // The clocks, which nothing may overwrite before a profile is read.
-    if (stacked) bindings.outputs.push_back(&buffers_.emplace_back(stream_.runtime().allocate(4 * (served.size() + 1))));
+    if (stacked)
+      bindings.outputs.push_back(&buffers_.emplace_back(stream_.runtime().allocate(4 * (served.size() + 1))));
     for (const std::int64_t bytes : step.choice->plan.scratch_bytes) {
       bindings.scratch.push_back(taken.emplace_back(&take(static_cast<std::size_t>(bytes)))->buffer);
     }

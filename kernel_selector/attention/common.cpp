@@ -11,7 +11,8 @@ std::string mma_refusal(const Attention& attention, const DeviceCaps& device) {
   if (!device.has_mma()) return "the device has no mma.sync (inline PTX, compute capability 8.0)";
   if (attention.cache_type != DataType::f16) return "it reads an f16 KV cache";
   if (attention.head_dim == attention.value_dim && attention.head_dim % 32 == 0 && attention.head_dim <= 256) return {};
-  return fmt::format("heads of {} and {} elements; it takes equal multiples of 32 up to 256", attention.head_dim, attention.value_dim);
+  return fmt::format("heads of {} and {} elements; it takes equal multiples of 32 up to 256", attention.head_dim,
+                     attention.value_dim);
 }
 
 void define_attention(Defines& defines, const Attention& attention) {

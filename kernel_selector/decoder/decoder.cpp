@@ -1,8 +1,5 @@
 #include "kernel_selector/decoder/decoder.hpp"
 
-#include <cstdlib>
-#include <sstream>
-
 #include "base/text.hpp"
 #include "kernel_selector/attention/common.hpp"
 #include "kernel_selector/fully_connected/common.hpp"
@@ -35,11 +32,13 @@ Sizes sizes_of(const Decoder& decoder, const DeviceCaps& device) {
     sizes.tiles = std::max(sizes.tiles, job_tiles(fc.weights, device));
   }
   const std::int64_t dim = decoder.attention.head_dim;
-  const std::int64_t product_bytes = (256 + 1024 / decoder.products[qkv].weights.group) * sizes.chunks + 64 * warps * sizes.tiles;
+  const std::int64_t product_bytes =
+      (256 + 1024 / decoder.products[qkv].weights.group) * sizes.chunks + 64 * warps * sizes.tiles;
   const std::int64_t attention_bytes = head_group(decoder.attention) * (6 * dim + 68 + 4 * warps * (dim + 6)) + 8 * dim;
   const std::int64_t left =
-      device.bulk_local_memory - std::max(product_bytes, attention_bytes) - 112 * decoder.layers - 256;
-  sizes.slots = std::min<std::int64_t>(16, left / (warps * (32 * decoder.products[qkv].weights.group + 192) + 16));
+      device.bulk_local_memory - std::max(product_bytes, attention_bytes) - 112 * decoder.layers - 512;
+  sizes.slots =
+      std::min<std::int64_t>(16, left / (round_up(warps * (32 * decoder.products[qkv].weights.group + 192), 128) + 16));
   return sizes;
 }
 
@@ -55,8 +54,7 @@ std::string product_refusal(const FullyConnected& fc, const WeightsFormat& first
       weights.zero != first.zero) {
     return fmt::format("a layer mixes {} with {}", first.key(), weights.key());
   }
-  if (weights.byte_size() >= std::int64_t{1} << 31)
-    return fmt::format("{} is too large", weights.key());
+  if (weights.byte_size() >= std::int64_t{1} << 31) return fmt::format("{} is too large", weights.key());
   return {};
 }
 
@@ -99,9 +97,9 @@ void define_products(Defines& defines, const Decoder& decoder, const DeviceCaps&
   std::vector<std::string> matrices;
   for (const Decoder::Product which : {qkv, o, gate_up, down}) {
     const WeightsFormat& w = decoder.products[which].weights;
-    matrices.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", w.n / 16, w.groups(),
-                                   job_tiles(w, device), w.scales_at(), w.zeros_at(), inputs_at[which],
-                                   outputs_at[which], float_literal(decoder.products[which].norm_epsilon.value_or(0))));
+    matrices.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", w.n / 16, w.groups(), job_tiles(w, device),
+                                   w.scales_at(), w.zeros_at(), inputs_at[which], outputs_at[which],
+                                   float_literal(decoder.products[which].norm_epsilon.value_or(0))));
   }
   const Sizes sizes = sizes_of(decoder, device);
   defines.text("MATRICES", join(matrices)).integer("HIDDEN", first.k);
@@ -113,7 +111,9 @@ void add_layers(Launch& launch, std::int64_t layers) {
   std::string list;
   for (std::size_t layer = 0; std::cmp_less(layer, layers); ++layer) {
     list += fmt::format(" X({})", layer);
-    const auto add = [&](std::size_t input) { launch.args.push_back(Arg::input(layer * Decoder::layer_inputs + input)); };
+    const auto add = [&](std::size_t input) {
+      launch.args.push_back(Arg::input(layer * Decoder::layer_inputs + input));
+    };
     for (const auto input : {FullyConnected::weights_input, FullyConnected::bias_input}) {
       for (const Decoder::Product which : {qkv, o, gate_up, down}) add(Decoder::input_of(which, input));
     }
@@ -136,7 +136,7 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
   const std::int64_t qkv_at = reserve(decoder.products[qkv].weights.n);
   const std::int64_t partials_at = reserve(attention.heads * splits * (attention.head_dim + 8));
   Plan plan;
-  const Arg exchange = plan.add_scratch(4 * words + (std::getenv("X") ? 132 * 128 : 0));  // DEV
+  const Arg exchange = plan.add_scratch(4 * words);
 
   Launch begin("decoder_begin", device, Tier::ptx, 256);
   begin.defines.integer("WORDS", words).integer("X_AT", inputs_at[qkv]);
@@ -152,7 +152,6 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
   launch.defines.integer("SPLITS", splits).flag("APPENDS", true).integer("PARTIALS_AT", partials_at);
   launch.defines.integer("Q_START", geometry.q.start).integer("K_START", geometry.k.start);
   launch.defines.integer("V_START", geometry.v.start).real("SCORE_SCALE", geometry.scale);
-  if (const char* x = std::getenv("X")) { std::istringstream in(x); launch.defines.integer("WORDS", words); for (std::string d; in >> d;) launch.defines.text(d.substr(0, d.find('=')), d.substr(d.find('=') + 1)); }  // DEV
   add_layers(launch, decoder.layers);
   for (const auto input : {Attention::mask_input, Attention::cosines_input, Attention::sines_input})
     launch.args.push_back(Arg::input(Decoder::input_of(input)));

@@ -26,7 +26,8 @@ struct Decoder {
   std::string hindrance = {};
 
   static constexpr std::size_t input_of(Product product, FullyConnected::Input input) {
-    return std::size_t{product} * FullyConnected::inputs + (product == qkv ? 0 : std::size_t{Attention::inputs}) + input;
+    return std::size_t{product} * FullyConnected::inputs + (product == qkv ? 0 : std::size_t{Attention::inputs}) +
+           input;
   }
   static constexpr std::size_t input_of(Attention::Input input) { return std::size_t{FullyConnected::inputs} + input; }
 };

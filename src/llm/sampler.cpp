@@ -15,7 +15,7 @@ Sampler::Sampler(ocl::Stream& stream, const selector::Sample& settings, std::spa
   seen_ = stream.upload(seen);
   state_ = runtime.allocate(selector::sample_state_bytes);
   stream.queue().fill(state_, 0);
-  const selector::Plan plan = selector::select(settings, {runtime.caps()}).plan();
+  const selector::Plan plan = selector::select(settings, {runtime.caps(), runtime.options().force_kernel}).plan();
   std::vector<const selector::Launch*> all;
   for (const selector::Launch& launch : plan.launches) all.push_back(&launch);
   runtime.build(all);

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "src/llm/sampler.hpp"
+#include "src/plugin/settings.hpp"
 #include "tests/support/support.hpp"
 
 namespace nibble::test {
@@ -64,6 +65,27 @@ TEST(Sampling, DrawsFollowTheTruncatedSoftmax) {
         ASSERT_NEAR(counts[i], mean, mean == 0 ? 0 : 4 * std::sqrt(mean) + 4)
             << "token " << i << " at temperature " << settings.temperature;
       }
+    }
+  }
+}
+
+TEST(Sampling, TheShortlistKeepsWhatTheRadixSearchKeeps) {
+  // Spread out; so many ties at the top that the list overflows; all but three ruled out.
+  std::vector<Tensor> cases{Random(4).tensor(f32, {5003}, -4, 4), Random(5).tensor(f32, {5003}, -4, 1),
+                            filled({5003}, -INFINITY)};
+  for (std::size_t i = 0; i < 5003; i += 7) cases[1].set_float(i, i < 30 ? 5 : 2);
+  for (const std::size_t i : {0, 1, 5002}) cases[2].set_float(i, -1);
+  for (Tensor& logits : cases) logits.set_float(3, NAN);
+  Options on_cpu;
+  on_cpu.device_caps = R"({"gpu": false, "ptx": 0})";
+  const auto radix = open_runtime("", on_cpu);
+  for (const auto& runtime : device_views()) {
+    if (!runtime->caps().gpu || runtime->caps().ptx_emulated) continue;
+    for (const Sample& settings : {Sample{5003, 1.5F, 50, 0.9F, 1.3F}, {5003, 3, 128}}) {
+      ASSERT_EQ(selector::select(settings, {runtime->caps()}).winner().kernel, "sample_shortlist");
+      ASSERT_EQ(selector::select(settings, {radix->caps()}).winner().kernel, "sample_radix");
+      for (const Tensor& logits : cases)
+        EXPECT_EQ(draw(runtime, logits, settings, 20), draw(radix, logits, settings, 20));
     }
   }
 }

@@ -54,7 +54,9 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   fmt::print("{}: error {:.1e} in f32, {:.1e} by default; the same top token in {} of {} steps\n", GetParam(),
              exact_error, relative_error(logits, expected), same, steps);
 
-  InferRequest request = model.create_infer_request();
+  Options separate;
+  separate.force_kernel = {"decoder_separate"};
+  InferRequest request = Core().compile_model(path, "", separate).create_infer_request();
   step(request, integers({1, 1}, {5}), 0);
   const std::vector<NodeReport> nodes = request.get_selection().nodes;
   const auto is_attention = [](const NodeReport& node) { return node.primitive == "cached_attention"; };
@@ -65,6 +67,12 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   const bool has_experts = std::ranges::count(nodes, "expert_routing", &NodeReport::primitive) > 0;
   EXPECT_LE(launches, has_experts ? 8 : 7);
   EXPECT_EQ(has_experts, GetParam().starts_with("mixtral") || GetParam().starts_with("qwen3_moe"));
+
+  const Explanation on_h200 =
+      Core().explain(path, "tools/devices/nvidia-h200.json", {}, {{"input_ids", {1, 1}}, {"position_ids", {1, 1}}});
+  const bool plain_layers = !has_experts && GetParam().find("gemma2") == std::string::npos;
+  EXPECT_EQ(std::ranges::count(on_h200.nodes, "decoder_persistent_mma", &NodeReport::kernel),
+            plain_layers ? 5 * std::ranges::count_if(nodes, is_attention) : 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Exports,

@@ -135,7 +135,8 @@ std::vector<std::shared_ptr<const ocl::Runtime>> device_views() {
   };
   const std::string gpu = R"("gpu": true, "compute_units": 4, "max_group_size": 256, "local_memory": 49152)";
   if (!device.gpu) pose("{" + gpu + "}");
-  if (!device.gpu && device.block_reads) pose("{" + gpu + R"(, "ptx": 80, "ptx_emulated": true})");
+  if (!device.gpu && device.block_reads)
+    pose("{" + gpu + R"(, "ptx": 90, "ptx_emulated": true, "bulk_local_memory": 98304})");
   if (device.ptx > 0) pose(R"({"ptx": 0, "max_group_size": 64})");
   return views;
 }

@@ -106,13 +106,21 @@ class Reference {
 
 }  // namespace
 
-Problem attention_problem(Attention a, std::int64_t past, double magnitude) {
+Tensor attention_reference(const Attention& attention, const std::vector<Tensor>& in, ocl::CacheExtent extent) {
+  const Reference reference(attention, in, extent);
+  Vector all;
+  for (std::int64_t head = 0; head < attention.heads; ++head)
+    std::ranges::copy(reference.output(0, head, 0), back_inserter(all));
+  return Tensor::from_floats(DataType::f32, {std::ssize(all)}, all);
+}
+
+Problem attention_problem(Attention a, std::int64_t past, double magnitude, std::uint64_t seed) {
   Attention::Geometry& g = a.geometry;
   const std::int64_t queries = g.queries;
   const std::int64_t new_keys = a.cache_type ? queries : g.keys;
   const std::int64_t keys = past + new_keys;
   const ocl::CacheExtent extent{static_cast<std::int32_t>(past), static_cast<std::int32_t>(round_up(keys + 1, 8))};
-  models::Random random(11);
+  models::Random random(seed);
   std::vector<Tensor> in(Attention::inputs);
   const auto heads = [&](Attention::Input input, std::int64_t count, std::int64_t tokens, std::int64_t dim,
                          double size) {

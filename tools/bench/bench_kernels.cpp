@@ -42,15 +42,17 @@ std::string bench_kernels(const Settings& settings, const KernelSettings& kernel
                                             : std::vector{measure(rig, selection, entry.allowed_error)}) {
       const double speed = static_cast<double>(rig.problem().bytes) / (1e-6 * result.microseconds);
       const bool chosen = result.kernel == selection.winner().kernel && result.knobs == selection.knobs();
-      rows.push_back({{"family", entry.family},
-                      {"name", entry.name},
-                      {"us", result.microseconds},
-                      {"GB/s", speed / 1e9},
-                      {"share_of_ceiling", speed / ceiling},
-                      {"error", result.error},
-                      {"kernel", result.kernel},
-                      {"layout", rig.problem().weights ? to_string(rig.problem().weights->format.layout) : ""},
-                      {"knobs", selector::to_string(result.knobs)}});
+      rows.push_back(
+          {{"family", entry.family},
+           {"name", entry.name},
+           {"us", result.microseconds},
+           {"GB/s", speed / 1e9},
+           {"share_of_ceiling", speed / ceiling},
+           {"error", result.error},
+           {"kernel", result.kernel},
+           {"layout",
+            rig.problem().weights.empty() ? "" : to_string(rig.problem().weights.begin()->second.format.layout)},
+           {"knobs", selector::to_string(result.knobs)}});
       if (sweeps) rows.back()["chosen"] = chosen;
     }
     if (settings.options.progress) settings.options.progress("Timing kernels", i + 1, cases.size());

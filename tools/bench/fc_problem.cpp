@@ -72,10 +72,17 @@ double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t c
          entry(part.scales, 1);
 }
 
-Problem fc_problem(selector::FullyConnected fc, double magnitude) {
+Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in) {
+  Tensor y(DataType::f32, {fc.gated ? fc.weights.n / 2 : fc.weights.n});
+  for (std::size_t n = 0; n < y.get_size(); ++n)
+    y.set_float(n, expected_output(fc, weights, in, 0, static_cast<std::int64_t>(n)));
+  return y;
+}
+
+Problem fc_problem(selector::FullyConnected fc, double magnitude, std::uint64_t seed) {
   const selector::WeightsFormat& format = fc.weights;
   const std::int64_t width = fc.gated ? format.n / 2 : format.n;
-  models::Random random(7);
+  models::Random random(seed);
   std::vector<Tensor> in(selector::FullyConnected::inputs);
   in[x_input] =
       random.tensor(DataType::f32, {fc.routed > 0 ? fc.rows / fc.routed : fc.rows, format.k}, -magnitude, magnitude);
@@ -84,12 +91,12 @@ Problem fc_problem(selector::FullyConnected fc, double magnitude) {
   if (fc.residual) in[residual_input] = random.tensor(DataType::f32, {fc.rows, width});
   if (fc.routed > 0)
     in[experts_input] = random.tensor(DataType::i32, {fc.rows}, 0, static_cast<double>(format.experts - 1));
-  const graph::Weights weights = random_weights(format, 8);
+  const graph::Weights weights = random_weights(format, seed + 1);
   fc.largest_scale = static_cast<float>(6 / std::sqrt(format.k) / std::ldexp(1, bit_width(format.type)));
 
   Problem problem{[fc](const selector::Context& context) { return selector::select(fc, context); },
                   in,
-                  weights,
+                  {{weights_input, weights}},
                   {{DataType::f32, {fc.rows, width}}}};
   problem.bytes =
       format.payload_bytes() * std::clamp<std::int64_t>(format.experts, 1, fc.rows) + 4 * fc.rows * (format.k + width);

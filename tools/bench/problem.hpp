@@ -5,6 +5,7 @@
 #include "kernel_selector/attention/attention.hpp"
 #include "kernel_selector/convolution/convolution.hpp"
 #include "kernel_selector/cumulative_sum/cumulative_sum.hpp"
+#include "kernel_selector/decoder/decoder.hpp"
 #include "kernel_selector/experts/experts.hpp"
 #include "kernel_selector/fully_connected/fully_connected.hpp"
 #include "kernel_selector/layer_norm/layer_norm.hpp"
@@ -22,8 +23,8 @@ struct Problem {
   std::function<selector::Selection(const selector::Context&)> select;
   /// In the order of the primitive's inputs; an absent one is empty.
   std::vector<Tensor> inputs = {};
-  /// Stands in for input 1.
-  std::optional<graph::Weights> weights = {};
+  /// They stand in for those inputs.
+  std::map<std::size_t, graph::Weights> weights = {};
   std::vector<std::pair<DataType, Shape>> outputs = {};
   ocl::CacheExtent extent = {};
   /// |outputs - reference| / |reference|, on a sample of the outputs where there are many.
@@ -54,9 +55,16 @@ graph::Weights random_weights(const selector::WeightsFormat& format, std::uint64
 double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t column);
 
 /// `magnitude` is that of the activations.
-Problem fc_problem(selector::FullyConnected fc, double magnitude = 1);
+Problem fc_problem(selector::FullyConnected fc, double magnitude = 1, std::uint64_t seed = 7);
 /// Fills in the geometry but for the query and key counts. `past` is the rows in the cache, if there is one.
-Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1);
+Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1,
+                          std::uint64_t seed = 11);
+/// The whole output of a problem of one row, or of one query.
+Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in);
+Tensor attention_reference(const selector::Attention& attention, const std::vector<Tensor>& in,
+                           ocl::CacheExtent extent);
+/// Of attention's geometry it takes the first columns. `magnitude` is that of the first layer's input.
+Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double magnitude = 1);
 Problem rms_norm_problem(const selector::RmsNorm& norm);
 /// `data` has the reduction's type and at least as many elements.
 Problem reduce_problem(const selector::Reduce& reduce, const Tensor& data);

@@ -103,9 +103,9 @@ Rig::Rig(ocl::Stream& stream, Problem problem) : stream_(stream), problem_(std::
   bindings.extent = &problem_.extent;
   for (const Tensor& input : problem_.inputs)
     bindings.inputs.push_back(input ? &buffers_.emplace_back(stream.upload(input)) : nullptr);
-  if (problem_.weights)
-    bindings.inputs[1] =
-        &buffers_.emplace_back(graph::upload_weights({&*problem_.weights}, stream.shared_runtime())[0].buffer);
+  for (const auto& [input, weights] : problem_.weights)
+    bindings.inputs[input] =
+        &buffers_.emplace_back(graph::upload_weights({&weights}, stream.shared_runtime())[0].buffer);
   for (const auto& [type, shape] : problem_.outputs) {
     bindings.outputs.push_back(&buffers_.emplace_back(stream.runtime().allocate(byte_size(type, shape) + guard_bytes)));
   }

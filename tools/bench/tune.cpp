@@ -27,7 +27,7 @@ class Tuner {
       : tuning(graph::load_tuning(runtime->caps(), runtime->options())), stream_(runtime), untuned_{runtime->caps()} {}
 
   /// The layout is chosen for one row, where it matters most; the other row counts follow it.
-  void tune(selector::FullyConnected fc) {
+  void tune(selector::FullyConnected fc, bool keep_layout) {
     fc.rows = fc.weights.experts > 0 ? std::max(fc.routed, fc.weights.experts) : 1;
     if (fc.routed > 0) fc.rows = 8 * fc.routed;
     const Layout usual = selector::choose_layout({fc}, untuned_);
@@ -35,7 +35,7 @@ class Tuner {
     double best_time = tune(fc_problem(fc));
     for (const Layout layout : selector::all_layouts) {
       fc.weights.layout = layout;
-      if (layout == usual || !layout_refusal(fc.weights).empty() ||
+      if (keep_layout || layout == usual || !layout_refusal(fc.weights).empty() ||
           selector::select(fc, untuned_).winner().verdict.priority > selector::Priority::tuned)
         continue;
       if (const double time = tune(fc_problem(fc)); time < least_gain * best_time) best = layout, best_time = time;
@@ -85,6 +85,16 @@ class Tuner {
   selector::Context untuned_;
 };
 
+/// Whether one kernel serves the node's layers in the usual layouts. That gains far more than another layout can.
+bool runs_stacked(const graph::Program& program, const graph::Node& node) {
+  const graph::LayerStack* stack = program.stack_of(node);
+  if (stack == nullptr) return false;
+  selector::Decoder decoder = stack->describe(1, *program.options().precision);
+  for (selector::FullyConnected& fc : decoder.products)
+    fc.weights.layout = selector::choose_layout({fc}, {program.device()});
+  return bool(kernels(decoder).front()->accepts(decoder, program.device()));
+}
+
 }  // namespace
 
 std::string tune(const Settings& settings, const std::filesystem::path& model) {
@@ -101,7 +111,8 @@ std::string tune(const Settings& settings, const std::filesystem::path& model) {
     if (!program.has_kernels(*node)) continue;
     if (const auto* fc = node->as<graph::FullyConnected>()) {
       const selector::FullyConnected params = fc->describe(node->operands(), 1, *runtime->options().precision);
-      jobs.emplace(tuning_key(params), [&tuner, params] { tuner.tune(params); });
+      const bool keep_layout = runs_stacked(program, *node);
+      jobs.emplace(tuning_key(params), [&tuner, params, keep_layout] { tuner.tune(params, keep_layout); });
     } else if (const auto* attention = node->as<graph::CachedAttention>()) {
       jobs.emplace(tuning_key(attention->fixed), [&tuner, attention] { tuner.tune(attention->fixed); });
     }
