@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
@@ -43,6 +44,17 @@ selector::DeviceCaps query_capabilities(const cl::Platform& platform, const cl::
   return caps;
 }
 
+std::vector<cl::Platform> find_platforms() {
+  // Some loaders cut this list at its first colon, in place, which would hide devices from a child process.
+  char* const drivers = std::getenv("OCL_ICD_FILENAMES");
+  const std::string whole = drivers != nullptr ? drivers : "";
+  std::vector<cl::Platform> platforms;
+  // The loader reports an error when no driver is installed, and so does a driver whose hardware is absent.
+  if (cl::Platform::get(&platforms) != CL_SUCCESS) platforms.clear();
+  if (drivers != nullptr && drivers != whole) std::ranges::copy(whole, drivers);
+  return platforms;
+}
+
 void open(Device::Handle& device, selector::DeviceCaps& caps) {
   cl_int status = CL_SUCCESS;
   device.context = cl::Context(device.device, nullptr, nullptr, nullptr, &status);
@@ -68,10 +80,7 @@ std::uint64_t Buffer::id() const { return handle ? handle->id : 0; }
 
 std::vector<Device*> Device::discover() {
   std::vector<Device*> devices;
-  std::vector<cl::Platform> platforms;
-  // The loader reports an error when no driver is installed, and so does a driver whose hardware is absent.
-  if (cl::Platform::get(&platforms) != CL_SUCCESS) return devices;
-  for (const cl::Platform& platform : platforms) {
+  for (const cl::Platform& platform : find_platforms()) {
     std::vector<cl::Device> found;
     if (platform.getDevices(CL_DEVICE_TYPE_ALL, &found) != CL_SUCCESS) continue;
     for (const cl::Device& device : found) {

@@ -1,5 +1,8 @@
 import ast
 import json
+import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -133,3 +136,10 @@ def test_the_stub_names_what_the_extension_has():
         (getattr(nibble._core, node.name), node.body) for node in stub if isinstance(node, ast.ClassDef)
     ]:
         assert declared(body) == {name for name in vars(owner) if name[0] != "_"}
+
+
+def test_a_child_process_keeps_the_whole_list_of_drivers():
+    drivers = os.environ.get("OCL_ICD_FILENAMES", "libnone.so") + ":libnone.so"
+    script = "import nibble, os; nibble.Core().get_available_devices(); os.system('printenv OCL_ICD_FILENAMES')"
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"OCL_ICD_FILENAMES": drivers})
+    assert printed.decode().strip() == drivers

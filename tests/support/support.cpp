@@ -8,15 +8,6 @@
 #include "src/plugin/settings.hpp"
 
 namespace nibble::test {
-namespace {
-
-// Some ICD loaders cut this list at its first colon, in place, which would hide devices from a child process.
-const std::string driver_list = [] {
-  const char* list = std::getenv("OCL_ICD_FILENAMES");
-  return list != nullptr ? fmt::format("OCL_ICD_FILENAMES='{}'", list) : "";
-}();
-
-}  // namespace
 
 fs::path scratch_folder() {
   static struct Root {
@@ -173,7 +164,7 @@ Outcome shell(const std::string& command) {
 }
 
 Outcome nibble(const std::string& arguments, const std::string& environment) {
-  return shell(fmt::format("{} env {} {} {}", driver_list, environment,
+  return shell(fmt::format("env {} {} {}", environment,
                            quoted(fs::read_symlink("/proc/self/exe").parent_path() / "nibble"), arguments));
 }
 

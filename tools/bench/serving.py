@@ -72,7 +72,6 @@ def measure(model: Path, device: str, tokens: int) -> None:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = address_of(server)
-            # Only now: some OpenCL loaders change the environment, which would hide a device from the server.
             generator = nibble.Core().compile_model(model, device).create_generator()
             for _ in range(ROUNDS):
                 text, count, speed = served_answer(url, tokens)
