@@ -31,6 +31,12 @@
 #define PASTE(a, b) PASTE_TOKENS(a, b)
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 
+#ifdef PTX_EMULATED
+// Intel's CPU runtime lacks this conversion for sub-groups of 32.
+INLINE ulong saturated_ulong(float x) { return x >= 0x1p64f ? ULONG_MAX : x > 0.0f ? (ulong)x : 0; }
+#define convert_ulong_sat saturated_ulong
+#endif
+
 // STORED(f16) is the type behind a pointer to f16 elements; WIDEN and LOAD give, and STORE takes, the type they compute
 // in.
 #define STORED(type) PASTE(stored_, type)
