@@ -90,6 +90,12 @@ TEST(Sampling, TheShortlistKeepsWhatTheRadixSearchKeeps) {
   }
 }
 
+TEST(SmallKernels, SamplingStaysAmongTheTopK) {
+  Tensor logits = Random(6).tensor(f32, {1031}, -1, 1);
+  for (const std::size_t i : {0, 500, 1030}) logits.set_float(i, 2);
+  EXPECT_THAT(draw(open_runtime("", {}), logits, {1031, 5, 3, 0.9F}, 1), ElementsAre(testing::AnyOf(0, 500, 1030)));
+}
+
 TEST(Sampling, TheSeedDecides) {
   const Tensor logits = Random(3).tensor(f32, {300});
   const auto with_seed = [&](std::uint64_t seed) {
