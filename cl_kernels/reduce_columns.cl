@@ -16,23 +16,7 @@ KERNEL reduce_columns(REDUCE_ARGUMENTS) {
   x += first / inner * size * inner + first % inner;
 
   Result results[VECTOR];
-  UNROLL
-  for (int e = 0; e < VECTOR; ++e) results[e] = nothing();
-  long i = part * stretch + lane;
-  for (; i + (LOADS - 1) * LANES < end; i += LOADS * LANES) {
-    Pack packs[LOADS];
-    UNROLL
-    for (int l = 0; l < LOADS; ++l) packs[l] = load_pack(x + (i + l * LANES) * inner);
-    UNROLL
-    for (int j = 0; j < LOADS * VECTOR; ++j) {
-      results[j % VECTOR] = append(results[j % VECTOR], packs[j / VECTOR].at[j % VECTOR], i + j / VECTOR * LANES);
-    }
-  }
-  for (; i < end; i += LANES) {
-    const Pack pack = load_pack(x + i * inner);
-    UNROLL
-    for (int e = 0; e < VECTOR; ++e) results[e] = append(results[e], pack.at[e], i);
-  }
+  REDUCE_PACKS(results, x, inner, part * stretch + lane, end)
   UNROLL
   for (int e = 0; e < VECTOR; ++e) results[e] = combine_in_group(results[e], shared, lane, LANES, COLUMNS);
 

@@ -36,23 +36,7 @@ KERNEL reduce_rows(REDUCE_ARGUMENTS) {
   x += row * size;
 
   Result results[VECTOR];
-  UNROLL
-  for (int e = 0; e < VECTOR; ++e) results[e] = nothing();
-  long i = part * stretch + lane;
-  for (; i + (LOADS - 1) * LANES < end; i += LOADS * LANES) {
-    Pack packs[LOADS];
-    UNROLL
-    for (int l = 0; l < LOADS; ++l) packs[l] = load_pack(x + head + (i + l * LANES) * VECTOR);
-    UNROLL
-    for (int j = 0; j < LOADS * VECTOR; ++j) {
-      results[j % VECTOR] = append(results[j % VECTOR], packs[j / VECTOR].at[j % VECTOR], i + j / VECTOR * LANES);
-    }
-  }
-  for (; i < end; i += LANES) {
-    const Pack pack = load_pack(x + head + i * VECTOR);
-    UNROLL
-    for (int e = 0; e < VECTOR; ++e) results[e] = append(results[e], pack.at[e], i);
-  }
+  REDUCE_PACKS(results, x + head, VECTOR, part * stretch + lane, end)
 
   Result own = nothing();
   UNROLL

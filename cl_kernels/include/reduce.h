@@ -78,6 +78,26 @@ INLINE Pack load_pack(global const STORED(TYPE) * p) {
   return pack;
 }
 
+// Sets VECTOR results from every LANES-th pack in [first, end), with LOADS in flight. Pack i lies at start + i * step.
+#define REDUCE_PACKS(results, start, step, first, end)                                                             \
+  UNROLL                                                                                                           \
+  for (int e = 0; e < VECTOR; ++e) results[e] = nothing();                                                         \
+  long i = first;                                                                                                  \
+  for (; i + (LOADS - 1) * LANES < end; i += LOADS * LANES) {                                                      \
+    Pack packs[LOADS];                                                                                             \
+    UNROLL                                                                                                         \
+    for (int l = 0; l < LOADS; ++l) packs[l] = load_pack(start + (i + l * LANES) * step);                          \
+    UNROLL                                                                                                         \
+    for (int j = 0; j < LOADS * VECTOR; ++j) {                                                                     \
+      results[j % VECTOR] = append(results[j % VECTOR], packs[j / VECTOR].at[j % VECTOR], i + j / VECTOR * LANES); \
+    }                                                                                                              \
+  }                                                                                                                \
+  for (; i < end; i += LANES) {                                                                                    \
+    const Pack pack = load_pack(start + i * step);                                                                 \
+    UNROLL                                                                                                         \
+    for (int e = 0; e < VECTOR; ++e) results[e] = append(results[e], pack.at[e], i);                               \
+  }
+
 #define RESULT_WORDS (sizeof(Result) / 4)
 
 typedef union {

@@ -98,7 +98,7 @@ void LayerStack::offer(selector::Selection& selection, const Node& node, Decoder
   }
   std::vector<selector::Candidate> whole = selector::select(decoder, context).candidates;
   std::vector<selector::Candidate>& own = selection.candidates;
-  if (whole.front().kernel == kernels(decoder).back()->name) {
+  if (whole.front().kernel == Decoder::separate) {
     const auto refused = std::ranges::find_if(own, [](const auto& candidate) { return !candidate.verdict; });
     own.insert(whole.back().verdict ? refused : own.end(), whole.back())->plan = nullptr;
     return;

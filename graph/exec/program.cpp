@@ -179,7 +179,7 @@ selector::Selection Program::select(const Node& node, Operands in, const Shape& 
   if (stack_of(node) != nullptr) offer_stack(selection, node, in);
   if (!forced_by_node_.contains(node.name)) return selection;
   const std::string& forced = context.forced.back();
-  const bool separates = stack_of(node) != nullptr && forced == kernels(selector::Decoder{}).back()->name;
+  const bool separates = stack_of(node) != nullptr && forced == selector::Decoder::separate;
   if (forced != "reference" && !separates && selection.winner().kernel != forced)
     fail("the forced kernel {} cannot serve it: that is a kernel of another primitive", forced);
   return selection;

@@ -11,9 +11,8 @@ Verdict accepts(const Attention& attention, const DeviceCaps& device) {
 }
 
 std::int64_t local_bytes(const Attention& attention, std::int64_t warps) {
-  const std::int64_t query_bytes = 2 * attention.head_dim + 68;
-  if (!splits_keys(attention)) return 16 * warps * query_bytes;
-  return head_group(attention) * (query_bytes + 4 * warps * (attention.head_dim + 6)) + 64;
+  const bool split = splits_keys(attention);
+  return walk_local_bytes(attention, warps, split) + (split ? 64 : 0);
 }
 
 std::vector<Knobs> variants(const Attention& attention, const DeviceCaps& device) {

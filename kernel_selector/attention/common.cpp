@@ -15,6 +15,12 @@ std::string mma_refusal(const Attention& attention, const DeviceCaps& device) {
                      attention.value_dim);
 }
 
+std::int64_t walk_local_bytes(const Attention& attention, std::int64_t warps, bool split) {
+  const std::int64_t query_bytes = 2 * attention.head_dim + 68;
+  return split ? head_group(attention) * (query_bytes + 4 * warps * (attention.head_dim + 6))
+               : 16 * warps * query_bytes;
+}
+
 void define_attention(Defines& defines, const Attention& attention) {
   defines.integer("HEADS", attention.heads).integer("KV_HEADS", attention.kv_heads);
   defines.integer("HEAD_DIM", attention.head_dim).integer("VALUE_DIM", attention.value_dim);

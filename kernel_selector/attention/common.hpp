@@ -22,6 +22,9 @@ inline bool splits_keys(const Attention& attention) {
 /// Empty if cl_kernels/include/attention_walk.h can serve it on this device.
 std::string mma_refusal(const Attention& attention, const DeviceCaps& device);
 
+/// The size of that file's AttentionMemory, when the keys are split and when they are not.
+std::int64_t walk_local_bytes(const Attention& attention, std::int64_t warps, bool split);
+
 /// The constants of cl_kernels/include/attention.h.
 void define_attention(Defines& defines, const Attention& attention);
 

@@ -31,10 +31,10 @@ Sizes sizes_of(const Decoder& decoder, const DeviceCaps& device) {
     sizes.chunks = std::max(sizes.chunks, ceil_div(fc.weights.k, 128));
     sizes.tiles = std::max(sizes.tiles, job_tiles(fc.weights, device));
   }
-  const std::int64_t dim = decoder.attention.head_dim;
   const std::int64_t product_bytes =
       (256 + 1024 / decoder.products[qkv].weights.group) * sizes.chunks + 64 * warps * sizes.tiles;
-  const std::int64_t attention_bytes = head_group(decoder.attention) * (6 * dim + 68 + 4 * warps * (dim + 6)) + 8 * dim;
+  const std::int64_t new_row_bytes = 4 * (head_group(decoder.attention) + 2) * decoder.attention.head_dim;
+  const std::int64_t attention_bytes = walk_local_bytes(decoder.attention, warps, true) + new_row_bytes;
   const std::int64_t left =
       device.bulk_local_memory - std::max(product_bytes, attention_bytes) - 112 * decoder.layers - 512;
   sizes.slots =
@@ -165,7 +165,7 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
 Plan no_launches(const Decoder& /*decoder*/, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) { return {}; }
 
 const Kernel<Decoder> persistent{"decoder_persistent_mma", accepts, plan};
-const Kernel<Decoder> separate{"decoder_separate", accept_all<Priority::reference>, no_launches};
+const Kernel<Decoder> separate{Decoder::separate, accept_all<Priority::reference>, no_launches};
 
 }  // namespace
 

@@ -17,6 +17,8 @@ struct Decoder {
   static constexpr std::size_t layer_inputs = 4 * std::size_t{FullyConnected::inputs} + Attention::inputs;
   /// With more, the kernel's arguments would pass the 4 KiB that older drivers allow.
   static constexpr std::int64_t most_layers = 32;
+  /// The kernel without launches, which stands for the nodes' own.
+  static constexpr std::string_view separate = "decoder_separate";
 
   std::int64_t layers = 0;
   std::array<FullyConnected, 4> products = {};
@@ -32,7 +34,6 @@ struct Decoder {
   static constexpr std::size_t input_of(Attention::Input input) { return std::size_t{FullyConnected::inputs} + input; }
 };
 
-/// The last, which has no launches, stands for the nodes' own kernels.
 KernelList<Decoder> kernels(const Decoder&);
 
 }  // namespace nibble::selector
