@@ -43,7 +43,7 @@ nibble_layer(base DEPENDS fmt::fmt Threads::Threads)
 target_include_directories(nibble_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 
 nibble_layer(cl_kernels DEPENDS nibble_base)
-file(GLOB kernel_files CONFIGURE_DEPENDS cl_kernels/*.cl cl_kernels/include/*.h)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS cl_kernels/*.cl cl_kernels/*.h)
 add_custom_command(
   OUTPUT embedded_kernels.cpp
   COMMAND "${CMAKE_COMMAND}" "-DFILES=${kernel_files}" -DOUTPUT=embedded_kernels.cpp -P

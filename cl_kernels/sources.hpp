@@ -11,7 +11,7 @@ struct File {
   std::string_view text;
 };
 
-/// Every .cl file and header of this folder, embedded at build time.
+/// Every .cl file and header below this folder, embedded at build time. A name has no folder in it.
 std::span<const File> files();
 
 /// The text of NAME.cl with its headers in place, each once.

@@ -177,7 +177,7 @@ void KvCaches::set(std::size_t variable, const Tensor& value) {
     if (host.scales.get_size() > 0) {
       double largest = 0;
       for (std::size_t d = 0; d < dim; ++d) largest = std::max(largest, std::abs(value.get_float(row * dim + d)));
-      // As SCALE_FOR_F16 in cl_kernels/include/attention.h.
+      // As SCALE_FOR_F16 in cl_kernels/attention/attention.h.
       scale = std::ldexp(1.0, std::clamp(std::ilogb(largest), -40, 113));
       host.scales.set_float(stored, scale);
     }

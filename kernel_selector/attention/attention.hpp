@@ -6,7 +6,7 @@
 
 namespace nibble::selector {
 
-/// Scaled dot-product attention, with or without a KV cache. cl_kernels/include/attention.h has the details.
+/// Scaled dot-product attention, with or without a KV cache. cl_kernels/attention/attention.h has the details.
 struct Attention {
   enum Input : std::uint8_t {
     q_input,

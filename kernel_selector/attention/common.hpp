@@ -19,16 +19,16 @@ inline bool splits_keys(const Attention& attention) {
   return attention.geometry.queries == 1 && head_group(attention) <= 16;
 }
 
-/// Empty if cl_kernels/include/attention_walk.h can serve it on this device.
+/// Empty if cl_kernels/attention/attention_walk.h can serve it on this device.
 std::string mma_refusal(const Attention& attention, const DeviceCaps& device);
 
 /// The size of that file's AttentionMemory, when the keys are split and when they are not.
 std::int64_t walk_local_bytes(const Attention& attention, std::int64_t warps, bool split);
 
-/// The constants of cl_kernels/include/attention.h.
+/// The constants of cl_kernels/attention/attention.h.
 void define_attention(Defines& defines, const Attention& attention);
 
-/// A launch with the constants and arguments of cl_kernels/include/attention.h, and one work-group a KV head.
+/// A launch with the constants and arguments of cl_kernels/attention/attention.h, and one work-group a KV head.
 Launch attention_launch(std::string_view source, const Attention& attention, const DeviceCaps& device, Tier tier,
                         std::int64_t group_size);
 

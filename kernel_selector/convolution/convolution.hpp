@@ -7,7 +7,7 @@
 namespace nibble::selector {
 
 /// y = activation(convolution(x, filters) + bias + residual), all f32 with the channels before the positions.
-/// cl_kernels/include/convolution.h has the details.
+/// cl_kernels/convolution/convolution.h has the details.
 struct Convolution {
   enum Input : std::uint8_t { x_input, filters_input, bias_input, residual_input, inputs };
 

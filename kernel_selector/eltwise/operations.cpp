@@ -14,7 +14,7 @@ namespace {
 using std::int64_t;
 using enum Operation::Result;
 
-// These mirror cl_kernels/include/functions.h and OpenCL's built-ins, so that one expression serves host and device.
+// These mirror cl_kernels/eltwise/functions.h and OpenCL's built-ins, so that one expression serves host and device.
 using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atanh, std::ceil, std::cos, std::cosh;
 using std::erf, std::exp, std::fabs, std::floor, std::fmod, std::expm1, std::isfinite, std::isinf, std::isnan, std::log;
 using std::rint, std::round, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;

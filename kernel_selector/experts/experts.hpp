@@ -13,7 +13,7 @@ struct ExpertRouting {
 
 KernelList<ExpertRouting> kernels(const ExpertRouting&);
 
-/// The weighted sum of each token's expert rows. cl_kernels/expert_combine.cl has the details.
+/// The weighted sum of each token's expert rows. cl_kernels/experts/expert_combine.cl has the details.
 struct ExpertCombine {
   enum Input : std::uint8_t { rows_input, weights_input, experts_input, residual_input };
 

@@ -23,10 +23,10 @@ Verdict accept_many_rows(const FullyConnected& fc, Priority priority);
 /// Empty if the weights are in an osv layout.
 std::string osv_refusal(const FullyConnected& fc);
 
-/// Empty if cl_kernels/include/fc_mma.h can load the weights on this device.
+/// Empty if cl_kernels/fully_connected/fc_mma.h can load the weights on this device.
 std::string mma_refusal(const FullyConnected& fc, const DeviceCaps& device);
 
-/// A launch with the constants and arguments of cl_kernels/include/fc.h.
+/// A launch with the constants and arguments of cl_kernels/fully_connected/fc.h.
 Launch fc_launch(std::string_view source, const FullyConnected& fc, const DeviceCaps& device, Tier tier,
                  std::int64_t group_size);
 

@@ -12,7 +12,7 @@
 
 namespace nibble::selector {
 
-/// y = residual + activation(norm(x) * W^T + bias), all f32. cl_kernels/include/fc.h has the details.
+/// y = residual + activation(norm(x) * W^T + bias), all f32. cl_kernels/fully_connected/fc.h has the details.
 struct FullyConnected {
   enum Input : std::uint8_t { x_input, weights_input, gamma_input, bias_input, residual_input, experts_input, inputs };
 

@@ -33,7 +33,7 @@ struct TopK {
 
 KernelList<TopK> kernels(const TopK&);
 
-/// The constants of cl_kernels/include/reduce.h.
+/// The constants of cl_kernels/reduce/reduce.h.
 void define_reduction(Defines& defines, Reduction reduction, DataType type, DataType output_type, DataType index_type);
 
 }  // namespace nibble::selector

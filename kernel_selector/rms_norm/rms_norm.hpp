@@ -4,7 +4,7 @@
 
 namespace nibble::selector {
 
-/// RMSNorm over rows, with an addition before or after it. cl_kernels/include/rms_norm.h has the details.
+/// RMSNorm over rows, with an addition before or after it. cl_kernels/rms_norm/rms_norm.h has the details.
 /// Inputs: x, the weight, the residual. Outputs: y, and with Residual::before the sum.
 struct RmsNorm {
   enum class Residual : std::uint8_t { none, before, after };

@@ -6,7 +6,7 @@
 
 namespace nibble::selector {
 
-/// Elements of a tensor, named by indices. cl_kernels/include/indexed.h has the details.
+/// Elements of a tensor, named by indices. cl_kernels/scatter/indexed.h has the details.
 struct Indexing {
   DataType type;
   DataType index_type;

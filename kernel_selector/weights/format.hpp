@@ -65,7 +65,7 @@ std::vector<double> nf4_values();
 /// Why the matrix cannot take its layout; empty if it can.
 std::string layout_refusal(const WeightsFormat& format);
 
-/// The constants of cl_kernels/include/weights.h, without and with the sizes.
+/// The constants of cl_kernels/weights/weights.h, without and with the sizes.
 void define_codes(Defines& defines, const WeightsFormat& format);
 void define_weights(Defines& defines, const WeightsFormat& format);
 
