@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -56,6 +57,8 @@ struct Port {
   std::vector<std::string> names;
   DataType type;
   Node* node;
+  /// Set for an input that a pass has added, which callers of the public API do not see: its value until it is given.
+  Tensor preset = {};
 };
 
 /// A tensor that lasts from one inference to the next.
@@ -63,6 +66,19 @@ struct Variable {
   std::string name;
   DataType type;
   std::optional<Shape> shape;
+};
+
+/// How a language model's text may be cut into steps, so that each token is the one that a single inference over the
+/// whole text would give.
+struct StepRules {
+  /// The preset i64 scalar input that takes the length of the whole text, if the model looks at that, as LongRoPE does.
+  std::optional<std::size_t> text_length_input;
+  /// Two texts compute the same for the tokens that they share if their lengths have the same regime.
+  std::function<std::int64_t(std::int64_t length)> regime = [](std::int64_t /*length*/) { return 0; };
+  /// Why each token needs one inference over the whole text; empty if a text may be cut anywhere.
+  std::string cannot_cut;
+  /// Why rows of several sequences may not lie end to end in one step; empty if they may.
+  std::string cannot_share = "it is not a language model with a KV cache";
 };
 
 /// Rethrows the current Error, unless it is a cancellation, with the node's name in front.
@@ -77,6 +93,7 @@ class Graph {
   std::vector<Node*> sinks;
   /// A scalar parameter that no caller sees: the first position to compute logits for. Null if there is none.
   Node* first_position = nullptr;
+  StepRules step_rules;
   /// Of its loops.
   std::vector<Graph> bodies;
   /// The elements that constant folding may still visit, here and in the bodies.

@@ -28,7 +28,11 @@ Network::Network(std::shared_ptr<const Program> program, std::shared_ptr<Selecti
       pool_(stream_.runtime()),
       choices_(*program_),
       inputs_(program_->graph().inputs.size()) {
-  for (std::size_t i = 0; i < inputs_.size(); ++i) input_of_[program_->graph().inputs[i].node] = i;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Port& port = program_->graph().inputs[i];
+    input_of_[port.node] = i;
+    if (port.preset) set_input(i, port.preset);
+  }
   for (const Node* node : program_->nodes()) {
     if (node->as<Loop>() != nullptr) loops_[node->index] = std::make_unique<LoopRunner>(*node, *this);
     if (node->as<KeyPadding>() != nullptr) {
