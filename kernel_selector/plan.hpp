@@ -88,6 +88,8 @@ struct Launch {
   std::string source;
   Defines defines;
   std::string build_options;
+  /// The source has instructions of NVIDIA's sm_90a, for which `DeviceCaps::wgmma` must hold.
+  bool needs_sm_90a = false;
   std::int64_t group_size;
   std::array<std::int64_t, 3> groups{1, 1, 1};
   std::vector<Arg> args;
