@@ -47,6 +47,9 @@ struct Kernel {
   Plan (*plan)(const Params&, const DeviceCaps&, const Knobs&);
   /// The valid settings of the knobs, the default first. Null if there are none to set.
   std::vector<Knobs> (*variants)(const Params&, const DeviceCaps&) = nullptr;
+  /// The error, |out - ref| / |ref| against an f64 reference, above which tests, benchmarks and the tuner call a result
+  /// wrong: about three times the largest measured. The default suits f32 arithmetic without long sums.
+  double tolerance = 2e-6;
 };
 
 template <class Params>

@@ -27,6 +27,7 @@ struct Candidate {
   /// These two need known shapes, and a kernel that accepts.
   std::function<std::vector<Knobs>()> variants = {};
   std::function<Plan(const Knobs&)> plan = {};
+  double tolerance = 0;
 };
 
 struct Selection {
@@ -55,6 +56,7 @@ Selection select(const Params& given, const Context& context) {
   std::vector<Candidate> candidates;
   for (const Kernel<Params>* kernel : kernels(*params)) {
     Candidate& candidate = candidates.emplace_back(Candidate{kernel->name, kernel->accepts(*params, *device)});
+    candidate.tolerance = kernel->tolerance;
     if (!candidate.verdict) continue;
     candidate.variants = [=] { return kernel->variants ? kernel->variants(*params, *device) : std::vector<Knobs>(1); };
     candidate.plan = [=](const Knobs& knobs) { return kernel->plan(*params, *device, knobs); };

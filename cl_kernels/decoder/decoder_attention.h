@@ -1,5 +1,5 @@
 // A layer's attention in decoder_persistent_mma. One work-group takes each split of a KV head's keys, and then one
-// merges the splits of each head. Both count from the crew's end, which has the least of the products.
+// merges the splits of each head. Both count from the last resident work-group, which has the least of the products.
 #pragma once
 #define NEW_ROWS local
 #include "attention_walk.h"
@@ -104,13 +104,13 @@ INLINE void merge_slice(uint first, int splits, int turns, global float* exchang
   if (g == 0) send4(exchange + matrices[ATTENTION_OUTPUT].input_at + first + 4 * t, sum * reciprocal_or_0(total), tag);
 }
 
-INLINE void run_attention(int layer, Crew crew, Token token, local const Layer* buffers, global float* exchange,
-                          local SplitMemory* memory) {
+INLINE void run_attention(int layer, Residents residents, Token token, local const Layer* buffers,
+                          global float* exchange, local SplitMemory* memory) {
   const uint tag = tag_of(layer);
   const Head any = head_in_layer(0, token, buffers, memory);
   const int splits = share_keys(&any, TILE_STRIDE, 0).count;
   KEEP_LOOP
-  for (int job = crew.size - 1 - crew.rank; job < KV_HEADS * splits; job += crew.size) {
+  for (int job = residents.size - 1 - residents.rank; job < KV_HEADS * splits; job += residents.size) {
     const Head h = head_in_layer(job % KV_HEADS, token, buffers, memory);
     const Split split = share_keys(&h, TILE_STRIDE, job / KV_HEADS);
     Walk walk;
@@ -125,8 +125,8 @@ INLINE void run_attention(int layer, Crew crew, Token token, local const Layer* 
   }
   if (splits == 1) return;
   KEEP_LOOP
-  for (int first = 16 * ((crew.size - 1 - crew.rank) * SUBGROUPS + subgroup_index()); first < HEADS * D;
-       first += 16 * SUBGROUPS * crew.size) {
+  for (int first = 16 * ((residents.size - 1 - residents.rank) * SUBGROUPS + subgroup_index()); first < HEADS * D;
+       first += 16 * SUBGROUPS * residents.size) {
     if (splits <= 8) {
       merge_slice(first, splits, 1, exchange, tag);
     } else {

@@ -29,8 +29,8 @@ typedef union {
   SplitMemory split;
 } Memory;
 
-INLINE void note_time(Crew crew, global uint* clocks, int index) {
-  if (crew.rank != 0 || get_local_id(0) != 0) return;
+INLINE void note_time(Residents residents, global uint* clocks, int index) {
+  if (residents.rank != 0 || get_local_id(0) != 0) return;
   uint time = index;
 #if INLINE_PTX
   asm volatile("mov.u32 %0, %%clock;" : "=r"(time));
@@ -48,24 +48,24 @@ INLINE void prefetch_vectors(local const Layer* buffers) {
 }
 
 #if INLINE_PTX
-INLINE void fill_layers(local Ring* ring, local const Layer* layers, Crew crew) {
-  Lap lap = {0, 0};
+INLINE void run_producer(local Ring* ring, local const Layer* layers, Residents residents) {
+  RingPosition position = {0, 0};
   KEEP_LOOP
   for (int layer = 0; layer < LAYERS; ++layer) {
-    if (crew.rank == crew.size - 1) prefetch_vectors(layers + layer);
+    if (residents.rank == residents.size - 1) prefetch_vectors(layers + layer);
     UNROLL
     for (int which = 0; which < 4; ++which)
-      fill_product(ring, &lap, 4 * layer + which, layers[layer].weights[which], matrices[which], crew);
+      produce_weights(ring, &position, 4 * layer + which, layers[layer].weights[which], matrices[which], residents);
   }
 }
 #endif
 
 // Attention counts as done when the next product has its input. The first work-group has a job in every product.
-#define RUN_PRODUCT(which)                                                                      \
-  if (await_input(which, layer, layers + layer, exchange, crew, &memory.product)) {             \
-    if (which == ATTENTION_OUTPUT) note_time(crew, clocks, 5 * layer + 2);                      \
-    run_product(which, layer, layers + layer, exchange, y, crew, &ring, &lap, &memory.product); \
-    note_time(crew, clocks, 5 * layer + (which == QKV ? 1 : which + 2));                        \
+#define RUN_PRODUCT(which)                                                                                \
+  if (await_input(which, layer, layers + layer, exchange, residents, &memory.product)) {                  \
+    if (which == ATTENTION_OUTPUT) note_time(residents, clocks, 5 * layer + 2);                           \
+    run_product(which, layer, layers + layer, exchange, y, residents, &ring, &position, &memory.product); \
+    note_time(residents, clocks, 5 * layer + (which == QKV ? 1 : which + 2));                             \
   }
 
 KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* mask, global const float* cosines,
@@ -74,28 +74,28 @@ KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* ma
   local Ring ring;
   local Memory memory;
   local Layer layers[LAYERS];
-  local Crew answer;
+  local Residents answer;
   if (get_local_id(0) == 0) answer = answer_roll_call((global uint*)exchange);
   if (get_local_id(0) == 32) {
     FOR_LAYERS(KEEP_LAYER)
   }
   if (get_local_id(0) == 96) ring.begun = 0;
-  if (subgroup_index() == 2 && subgroup_lane() < SLOTS) prepare_slot(&ring, subgroup_lane());
+  if (subgroup_index() == 2 && subgroup_lane() < SLOTS) init_slot(&ring, subgroup_lane());
   barrier(CLK_LOCAL_MEM_FENCE);
-  const Crew crew = answer;
-  if (crew.rank >= crew.size) return;
+  const Residents residents = answer;
+  if (residents.rank >= residents.size) return;
 
   const Token token = {mask, cosines, sines, past, capacity};
 #if INLINE_PTX
-  if (get_local_id(0) == WORKERS) fill_layers(&ring, layers, crew);
+  if (get_local_id(0) == WORKERS) run_producer(&ring, layers, residents);
   if (get_local_id(0) >= WORKERS) return;
 #endif
-  Lap lap = {0, 0};
-  note_time(crew, clocks, 0);
+  RingPosition position = {0, 0};
+  note_time(residents, clocks, 0);
   KEEP_LOOP
   for (int layer = 0; layer < LAYERS; ++layer) {
     RUN_PRODUCT(QKV)
-    run_attention(layer, crew, token, layers + layer, exchange, &memory.split);
+    run_attention(layer, residents, token, layers + layer, exchange, &memory.split);
     RUN_PRODUCT(ATTENTION_OUTPUT)
     RUN_PRODUCT(GATE_UP)
     RUN_PRODUCT(DOWN)

@@ -79,7 +79,7 @@ INLINE void store_sums(float2 sums, local float2* to, bool wanted) {
 }
 
 // A tile's pieces leave one sum for each warp that they went to.
-INLINE void multiply_job(Job job, local Ring* ring, Lap* lap, local ProductMemory* memory) {
+INLINE void multiply_job(Job job, local Ring* ring, RingPosition* position, local ProductMemory* memory) {
   const bool aligned = tile_pieces(job) == SUBGROUPS;
   float2 sums = 0.0f;
   local float2* to = memory->sums[0][0];
@@ -89,13 +89,13 @@ INLINE void multiply_job(Job job, local Ring* ring, Lap* lap, local ProductMemor
     const uint piece = first + subgroup_index(), tile = (aligned ? first : piece) / tile_pieces(job);
     const uint in_tile = aligned ? subgroup_index() : piece % tile_pieces(job);
     const int at = groups_before(piece, job) - groups_before(first, job);
-    await_round(ring, *lap, job, first);
+    await_round(ring, *position, job, first);
     // Past the job's end this multiplies stale codes, and the sum is dropped.
-    const float2 more = multiply_piece(ring->rounds + lap->slot, at, memory, 4 * in_tile, job.matrix.groups);
+    const float2 more = multiply_piece(ring->rounds + position->slot, at, memory, 4 * in_tile, job.matrix.groups);
     // The last round's sums go now, when their shuffles can hide behind the products.
     store_sums(sums, to, complete);
-    release_round(ring, *lap);
-    advance(lap);
+    release_round(ring, *position);
+    advance(position);
     sums = complete ? more : sums + more;
     to = memory->sums[tile][in_tile % SUBGROUPS];
     complete = piece < piece_count(job) && (aligned || in_tile + SUBGROUPS >= tile_pieces(job));
@@ -104,9 +104,9 @@ INLINE void multiply_job(Job job, local Ring* ring, Lap* lap, local ProductMemor
 }
 
 // False, without waiting, if the work-group has no job in this product.
-INLINE bool await_input(int which, int layer, local const Layer* buffers, global float* exchange, Crew crew,
+INLINE bool await_input(int which, int layer, local const Layer* buffers, global float* exchange, Residents residents,
                         local ProductMemory* memory) {
-  if (crew.rank * matrices[which].job_tiles >= matrices[which].tiles) return false;
+  if (residents.rank * matrices[which].job_tiles >= matrices[which].tiles) return false;
   stage_input(which, buffers->gammas[which / 2], exchange, tag_of(which == QKV ? layer - 1 : layer), memory);
   workers_barrier();
   return true;
@@ -114,13 +114,13 @@ INLINE bool await_input(int which, int layer, local const Layer* buffers, global
 
 // The work-group's jobs of one product. The last layer's output goes to y.
 INLINE void run_product(int which, int layer, local const Layer* buffers, global float* exchange, global float* y,
-                        Crew crew, local Ring* ring, Lap* lap, local ProductMemory* memory) {
+                        Residents residents, local Ring* ring, RingPosition* position, local ProductMemory* memory) {
   const Matrix matrix = matrices[which];
   const int item = get_local_id(0);
   if (item == 0) ring->begun = 4 * layer + which;
   const uint tag = tag_of(layer), x_tag = tag_of(layer - 1);
   KEEP_LOOP
-  for (int index = crew.rank; index * matrix.job_tiles < matrix.tiles; index += crew.size) {
+  for (int index = residents.rank; index * matrix.job_tiles < matrix.tiles; index += residents.size) {
     const Job job = job_at(index, buffers->weights[which], matrix);
     // Each of the first items finishes one pair of outputs. Its addends load while the warps multiply.
     const int n = 16 * job.first + 2 * item;
@@ -131,7 +131,7 @@ INLINE void run_product(int which, int layer, local const Layer* buffers, global
     if (finishes && buffers->biases[which]) bias = *(global const float2*)(buffers->biases[which] + n);
     if (finishes && has_residual) seen = (uint2)(observe((global uint*)residual), observe((global uint*)residual + 1));
 
-    multiply_job(job, ring, lap, memory);
+    multiply_job(job, ring, position, memory);
     workers_barrier();
 
     if (finishes) {

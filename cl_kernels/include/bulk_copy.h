@@ -1,48 +1,53 @@
-// Copies from global to local memory that one lane starts and no lane carries out (compute capability 9.0). Addresses
-// and sizes are multiples of 16 bytes.
+// TMA: copies from global to local memory that one lane starts and no lane carries out (compute capability 9.0), and
+// the mbarriers that report their end. Addresses and sizes are multiples of 16 bytes.
 #pragma once
-#include "common.h"
+#include "watchdog.h"
 
-// Opens once its arrivals, and the bytes that they expect, have come. Its uses take turns at the parities 0 and 1.
-typedef ulong Gate;
+// Completes a phase once its arrivals, and the bytes that they expect, have come. Its phases are 0 and 1 in turn.
+typedef ulong Mbarrier;
 
 #if INLINE_PTX
 
 #define LOCAL_ADDRESS(p) "r"((uint)(size_t)(p))
 
-INLINE void prepare_gate(local Gate* gate, uint arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::LOCAL_ADDRESS(gate),
+INLINE void mbarrier_init(local Mbarrier* mbarrier, uint arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::LOCAL_ADDRESS(mbarrier),
                "r"(arrivals)
                : "memory");
 }
 
-INLINE void arrive(local Gate* gate) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::LOCAL_ADDRESS(gate) : "memory");
+INLINE void mbarrier_arrive(local Mbarrier* mbarrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::LOCAL_ADDRESS(mbarrier) : "memory");
 }
 
-INLINE void arrive_expecting(local Gate* gate, uint bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::LOCAL_ADDRESS(gate), "r"(bytes) : "memory");
+INLINE void mbarrier_arrive_expect_tx(local Mbarrier* mbarrier, uint bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::LOCAL_ADDRESS(mbarrier), "r"(bytes)
+               : "memory");
 }
 
 // For data that is read once: it is the first to leave the L2 cache.
-INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Gate* gate) {
+INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
   ulong policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
           LOCAL_ADDRESS(to),
-      "l"(from), "r"(bytes), LOCAL_ADDRESS(gate), "l"(policy)
+      "l"(from), "r"(bytes), LOCAL_ADDRESS(mbarrier), "l"(policy)
       : "memory");
 }
 
-INLINE void await_gate(local Gate* gate, uint parity) {
+INLINE bool mbarrier_try_wait(local Mbarrier* mbarrier, uint phase) {
   uint done;
-  do {
-    asm volatile("{.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;}"
-                 : "=r"(done)
-                 : LOCAL_ADDRESS(gate), "r"(parity)
-                 : "memory");
-  } while (!done);
+  asm volatile("{.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;}"
+               : "=r"(done)
+               : LOCAL_ADDRESS(mbarrier), "r"(phase)
+               : "memory");
+  return done;
+}
+
+INLINE void mbarrier_wait(local Mbarrier* mbarrier, uint phase) {
+  KEEP_LOOP
+  for (uint trips = 0; !mbarrier_try_wait(mbarrier, phase);) count_trip(&trips);
 }
 
 // Brings the bytes into the L2 cache.
@@ -52,11 +57,20 @@ INLINE void prefetch_bulk(global const void* from, uint bytes) {
 
 #else
 
-INLINE void prepare_gate(local Gate* gate, uint arrivals) {}
-INLINE void arrive_expecting(local Gate* gate, uint bytes) {}
-INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Gate* gate) {
+INLINE void mbarrier_init(local Mbarrier* mbarrier, uint arrivals) {}
+INLINE void mbarrier_arrive_expect_tx(local Mbarrier* mbarrier, uint bytes) {}
+INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
   for (uint i = 0; i < bytes / 4; ++i) ((local uint*)to)[i] = ((global const uint*)from)[i];
 }
 INLINE void prefetch_bulk(global const void* from, uint bytes) {}
 
+#endif
+
+// The names of release 0.1.0, for kernels written against it.
+typedef Mbarrier Gate;
+INLINE void prepare_gate(local Gate* gate, uint arrivals) { mbarrier_init(gate, arrivals); }
+INLINE void arrive_expecting(local Gate* gate, uint bytes) { mbarrier_arrive_expect_tx(gate, bytes); }
+#if INLINE_PTX
+INLINE void arrive(local Gate* gate) { mbarrier_arrive(gate); }
+INLINE void await_gate(local Gate* gate, uint parity) { mbarrier_wait(gate, parity); }
 #endif

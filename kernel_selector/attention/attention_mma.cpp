@@ -34,6 +34,6 @@ Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& kno
 
 }  // namespace
 
-extern const Kernel<Attention> attention_mma{"attention_mma", accepts, plan, variants};
+extern const Kernel<Attention> attention_mma{"attention_mma", accepts, plan, variants, 1e-3};
 
 }  // namespace nibble::selector

@@ -11,6 +11,6 @@ Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*k
 
 }  // namespace
 
-extern const Kernel<Attention> attention_ref{"attention_ref", accept_all<Priority::reference>, plan};
+extern const Kernel<Attention> attention_ref{"attention_ref", accept_all<Priority::reference>, plan, nullptr, 1.5e-5};
 
 }  // namespace nibble::selector

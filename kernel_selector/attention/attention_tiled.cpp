@@ -37,6 +37,6 @@ Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*k
 
 }  // namespace
 
-extern const Kernel<Attention> attention_tiled{"attention_tiled", accepts, plan};
+extern const Kernel<Attention> attention_tiled{"attention_tiled", accepts, plan, nullptr, 1.5e-5};
 
 }  // namespace nibble::selector

@@ -21,6 +21,6 @@ Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*k
 
 }  // namespace
 
-extern const Kernel<Attention> attention_vector{"attention_vector", accepts, plan};
+extern const Kernel<Attention> attention_vector{"attention_vector", accepts, plan, nullptr, 1.5e-5};
 
 }  // namespace nibble::selector

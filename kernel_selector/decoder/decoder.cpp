@@ -9,8 +9,8 @@ namespace {
 
 using enum Decoder::Product;
 
-/// Attention needs nearly all of a lane's registers, and then a compute unit holds eight warps. One of them
-/// fetches the weights for the others.
+/// Attention needs nearly all of a lane's registers, and then a compute unit holds eight warps. One of them is the
+/// producer, which fetches the weights for these consumers.
 constexpr std::int64_t warps = 7;
 constexpr std::int64_t most_splits = 40;
 constexpr std::int64_t roll_words = 32;
@@ -164,7 +164,7 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
 
 Plan no_launches(const Decoder& /*decoder*/, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) { return {}; }
 
-const Kernel<Decoder> persistent{"decoder_persistent_mma", accepts, plan};
+const Kernel<Decoder> persistent{"decoder_persistent_mma", accepts, plan, nullptr, 2e-3};
 const Kernel<Decoder> separate{Decoder::separate, accept_all<Priority::reference>, no_launches};
 
 }  // namespace

@@ -83,7 +83,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_gemv_mma{"fc_gemv_mma", accepts<true>, plan, variants};
-extern const Kernel<FullyConnected> fc_few_rows_mma{"fc_few_rows_mma", accepts<false>, plan, variants};
+extern const Kernel<FullyConnected> fc_gemv_mma{"fc_gemv_mma", accepts<true>, plan, variants, 1e-3};
+extern const Kernel<FullyConnected> fc_few_rows_mma{"fc_few_rows_mma", accepts<false>, plan, variants, 1e-3};
 
 }  // namespace nibble::selector

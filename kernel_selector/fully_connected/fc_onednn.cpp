@@ -77,6 +77,6 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_onednn{"fc_onednn", accepts, plan};
+extern const Kernel<FullyConnected> fc_onednn{"fc_onednn", accepts, plan, nullptr, 1.3e-5};
 
 }  // namespace nibble::selector

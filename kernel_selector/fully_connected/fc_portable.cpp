@@ -31,7 +31,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_gemv_portable{"fc_gemv_portable", accepts<true>, plan, variants};
-extern const Kernel<FullyConnected> fc_few_rows_portable{"fc_few_rows_portable", accepts<false>, plan, variants};
+extern const Kernel<FullyConnected> fc_gemv_portable{"fc_gemv_portable", accepts<true>, plan, variants, 5e-6};
+extern const Kernel<FullyConnected> fc_few_rows_portable{"fc_few_rows_portable", accepts<false>, plan, variants, 5e-6};
 
 }  // namespace nibble::selector

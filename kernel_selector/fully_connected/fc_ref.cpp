@@ -11,6 +11,6 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_ref{"fc_ref", accept_all<Priority::reference>, plan};
+extern const Kernel<FullyConnected> fc_ref{"fc_ref", accept_all<Priority::reference>, plan, nullptr, 1.3e-5};
 
 }  // namespace nibble::selector

@@ -52,7 +52,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
 
 template <Rows rows>
 constexpr Kernel<FullyConnected> kernel(std::string_view name) {
-  return {name, accepts<rows>, plan<rows>, variants<rows>};
+  return {name, accepts<rows>, plan<rows>, variants<rows>, rows == Rows::many ? 1.3e-5 : 5e-6};
 }
 
 }  // namespace

@@ -16,6 +16,6 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_tiled{"fc_tiled", accepts, plan};
+extern const Kernel<FullyConnected> fc_tiled{"fc_tiled", accepts, plan, nullptr, 1.3e-5};
 
 }  // namespace nibble::selector

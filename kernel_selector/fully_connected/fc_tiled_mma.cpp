@@ -64,6 +64,6 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_tiled_mma{"fc_tiled_mma", accepts, plan, variants};
+extern const Kernel<FullyConnected> fc_tiled_mma{"fc_tiled_mma", accepts, plan, variants, 1e-3};
 
 }  // namespace nibble::selector

@@ -150,7 +150,9 @@ Plan plan(const Reduce& reduce, const DeviceCaps& device, const Knobs& knobs) {
 
 template <Strategy strategy>
 constexpr Kernel<Reduce> kernel(std::string_view name) {
-  return {name, accepts<strategy>, plan<strategy>, strategy == Strategy::reference ? nullptr : variants};
+  constexpr bool one_lane_sums = strategy == Strategy::lane || strategy == Strategy::reference;
+  return {name, accepts<strategy>, plan<strategy>, strategy == Strategy::reference ? nullptr : variants,
+          one_lane_sums ? 1e-5 : 2.5e-6};
 }
 
 const auto reduce_group = kernel<Strategy::group>("reduce_group");

@@ -14,9 +14,8 @@ Attention cached(std::int64_t batch, std::int64_t heads, std::int64_t kv_heads, 
 void expect_right(Attention attention, int queries, std::int64_t past, double magnitude = 1) {
   SCOPED_TRACE(fmt::format("{} queries after {}", queries, past));
   attention.geometry.queries = queries;
-  // An f16 cache rounds the new rows, whichever kernel reads them.
   expect_all_kernels_right(bench::attention_problem(attention, past, magnitude),
-                           attention.cache_type == f16 ? 1e-3 : 2e-5);
+                           bench::cache_rounding_error(attention));
 }
 
 TEST(AttentionKernels, DecodeAtEveryKindOfLength) {

@@ -42,14 +42,17 @@ class DecoderKernels : public testing::Test {
     if (!runtime) GTEST_SKIP() << "SKIPPED: the device neither has bulk copies nor can emulate them";
   }
 
-  Plan plan_of(const bench::Problem& problem) const {
-    return problem.select({runtime->caps(), {"decoder_persistent_mma"}}).plan();
+  Selection selection_of(const bench::Problem& problem) const {
+    return problem.select({runtime->caps(), {"decoder_persistent_mma"}});
   }
+
+  Plan plan_of(const bench::Problem& problem) const { return selection_of(problem).plan(); }
 
   void expect_right(const Decoder& decoder, std::int64_t past, double magnitude = 1) const {
     ocl::Stream stream(runtime);
     bench::Rig rig(stream, bench::decoder_problem(decoder, past, magnitude));
-    EXPECT_LE(rig.error(plan_of(rig.problem())), bench::allowed_error("decoder_persistent_mma")) << "after " << past;
+    const Selection selection = selection_of(rig.problem());
+    EXPECT_LE(rig.error(selection.plan()), selection.winner().tolerance) << "after " << past;
   }
 
   std::shared_ptr<const ocl::Runtime> runtime;
@@ -58,6 +61,13 @@ class DecoderKernels : public testing::Test {
 TEST_F(DecoderKernels, RightAtEveryKindOfLengthAndMagnitude) {
   for (const std::int64_t past : {0, 15, 111, 112, 300}) expect_right(awkward(), past);
   for (const double magnitude : {1e-20, 1e12}) expect_right(awkward(), 3, magnitude);
+}
+
+// Qwen2-7B's: u4 in groups of 128 with u8 zero points, seven heads of 128 to a KV head, and a product whose rows give
+// each warp one piece.
+TEST_F(DecoderKernels, TheExportersDefaultFormat) {
+  for (const std::int64_t past : {2, 260})
+    expect_right(decoder_of(2, 256, 3584, {1, 7, 1, 128, 128, {}, {}, 128}), past);
 }
 
 TEST_F(DecoderKernels, ANanReachesTheOutput) {
@@ -69,7 +79,7 @@ TEST_F(DecoderKernels, ANanReachesTheOutput) {
   EXPECT_THAT(bench::Rig(stream, problem).run(plan_of(problem))[0].to_floats(), testing::Each(testing::IsNan()));
 }
 
-TEST_F(DecoderKernels, AnyCrewGivesTheSameBits) {
+TEST_F(DecoderKernels, AnyNumberOfWorkGroupsGivesTheSameBits) {
   const bench::Problem problem = bench::decoder_problem(awkward(), 250);
   const auto run = [&](std::int64_t groups, int times) {
     ocl::Stream stream(runtime);

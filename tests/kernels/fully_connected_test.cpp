@@ -84,7 +84,7 @@ TEST(FullyConnected, EverySettingOfTheKnobsIsRight) {
     bench::Rig rig(stream, bench::fc_problem(fc));
     const selector::Candidate winner = rig.problem().select({runtime->caps()}).winner();
     for (const selector::Knobs& knobs : winner.variants())
-      EXPECT_LE(rig.error(winner.plan(knobs)), bench::allowed_error(winner.kernel)) << selector::to_string(knobs);
+      EXPECT_LE(rig.error(winner.plan(knobs)), winner.tolerance) << selector::to_string(knobs);
   }
 }
 

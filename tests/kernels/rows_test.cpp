@@ -5,8 +5,11 @@ namespace {
 
 using selector::RmsNorm;
 
-/// What rounding the result to that type costs.
-double rounding_error(DataType type) { return type == f16 ? 4e-4 : type == bf16 ? 3e-3 : 2e-5; }
+/// What rounding the result to that type costs, where that is more than a kernel's tolerance.
+std::optional<double> rounding_error(DataType type) {
+  if (type == f32) return std::nullopt;
+  return type == f16 ? 4e-4 : 3e-3;
+}
 
 TEST(RmsNormKernels, MatchTheReference) {
   using enum RmsNorm::Residual;

@@ -134,12 +134,15 @@ std::vector<std::shared_ptr<const ocl::Runtime>> device_views() {
 
 void expect_all_kernels_right(const bench::Problem& problem, std::optional<double> allowed_error) {
   std::set<std::string> done;
+  std::set<std::string_view> accepted;
   for (const auto& runtime : device_views()) {
     ocl::Stream stream(runtime);
     bench::Rig rig(stream, problem);
     for (const selector::Candidate& candidate : problem.select({runtime->caps()}).candidates) {
-      // Only the tensor-core kernels need the emulation; the others have run on sub-groups already.
-      if (!candidate.verdict || (runtime->caps().ptx_emulated && !candidate.kernel.ends_with("_mma"))) continue;
+      if (!candidate.verdict) continue;
+      // The other kernels have run on sub-groups already, and only those that cannot do without it need the emulation.
+      if (runtime->caps().ptx_emulated && accepted.contains(candidate.kernel)) continue;
+      accepted.insert(candidate.kernel);
       const selector::Plan plan = candidate.plan(candidate.variants().front());
       // A reference kernel differs between the views in nothing but its work-group size.
       const bool is_reference = candidate.verdict.priority == selector::Priority::reference;
@@ -147,7 +150,7 @@ void expect_all_kernels_right(const bench::Problem& problem, std::optional<doubl
       for (const selector::Launch& launch : plan.launches)
         identity += is_reference ? "" : launch.source + launch.defines.str();
       if (!done.insert(identity).second) continue;
-      EXPECT_LE(rig.error(plan), allowed_error.value_or(bench::allowed_error(candidate.kernel)))
+      EXPECT_LE(rig.error(plan), allowed_error.value_or(candidate.tolerance))
           << candidate.kernel << " on " << to_json(runtime->caps());
     }
   }

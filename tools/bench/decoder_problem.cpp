@@ -1,8 +1,36 @@
+#include <algorithm>
 #include <cmath>
 
 #include "tools/bench/problem.hpp"
 
 namespace nibble::bench {
+namespace {
+
+/// The layers normalise their input, so they add about 1 to an element of any size. Up to this size f32 keeps that.
+constexpr double largest_open_element = 32;
+
+/// Leaves every other element small enough to show what the layers add.
+void open_up(Tensor& x, double magnitude) {
+  const double factor = std::min(1.0, largest_open_element / magnitude);
+  for (std::size_t i = 1; i < x.get_size(); i += 2) x.set_float(i, x.get_float(i) * factor);
+}
+
+/// Of what the layers add to `x`, which would hide any fault if it were counted. Large elements must pass through.
+double error_of_additions(const Tensor& got, const Tensor& expected, const Tensor& x) {
+  ErrorSum added;
+  ErrorSum passed;
+  for (std::size_t i = 0; i < x.get_size(); ++i) {
+    const double before = x.get_float(i);
+    if (std::abs(before) <= largest_open_element) {
+      added.add(got.get_float(i) - before, expected.get_float(i) - before);
+    } else {
+      passed.add(got.get_float(i), expected.get_float(i));
+    }
+  }
+  return std::max(added.value(), passed.value());
+}
+
+}  // namespace
 
 Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double magnitude) {
   using selector::Attention;
@@ -19,7 +47,11 @@ Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double mag
   // Each node's inputs are those of a problem of its own, but for the ones that earlier nodes give.
   const auto add_product = [&](Decoder::Product which, const Tensor& x, const Tensor& residual) {
     Problem node = fc_problem(decoder.products[which], magnitude, seed += 2);
-    if (x) node.inputs[Fc::x_input] = x;
+    if (x) {
+      node.inputs[Fc::x_input] = x;
+    } else {
+      open_up(node.inputs[Fc::x_input], magnitude);
+    }
     node.inputs[Fc::residual_input] = residual;
     const graph::Weights& weights = node.weights.at(Fc::weights_input);
     problem.weights.emplace(problem.inputs.size() + Fc::weights_input, weights);
@@ -47,7 +79,9 @@ Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double mag
   }
   problem.outputs = {{DataType::f32, x.get_shape()},
                      {DataType::u32, {decoder.layers * std::int64_t{Decoder::layer_nodes} + 1}}};
-  problem.error = [x](const std::vector<Tensor>& out) { return relative_error(out[0], x); };
+  problem.error = [y = x, first = problem.inputs[Fc::x_input]](const std::vector<Tensor>& out) {
+    return error_of_additions(out[0], y, first);
+  };
   return problem;
 }
 

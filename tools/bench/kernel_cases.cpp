@@ -71,7 +71,7 @@ void add_attention(std::vector<KernelCase>& cases, const Options& options) {
                      fmt::format("{}_after_{}", queries, past),
                      [=, past = past] { return attention_problem(attention, past); },
                      {},
-                     1e-3});
+                     cache_rounding_error(attention)});
   }
 }
 

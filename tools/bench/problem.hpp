@@ -45,9 +45,6 @@ class ErrorSum {
 
 double relative_error(const Tensor& got, const Tensor& expected);
 
-/// The error that correct arithmetic stays under: f32 throughout, or with f16 operands.
-inline double allowed_error(std::string_view kernel) { return kernel.ends_with("_mma") ? 1e-3 : 2e-5; }
-
 /// Every position below `count` if there are at most `most`, and else that many spread over them, the last included.
 std::vector<std::int64_t> sample_positions(std::int64_t count, std::int64_t most);
 
@@ -59,11 +56,16 @@ Problem fc_problem(selector::FullyConnected fc, double magnitude = 1, std::uint6
 /// Fills in the geometry but for the query and key counts. `past` is the rows in the cache, if there is one.
 Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1,
                           std::uint64_t seed = 11);
+/// An f16 cache rounds the new rows whichever kernel reads them, which then stands in for the kernel's tolerance.
+inline std::optional<double> cache_rounding_error(const selector::Attention& attention) {
+  return attention.cache_type == DataType::f16 ? std::optional(1e-3) : std::nullopt;
+}
 /// The whole output of a problem of one row, or of one query.
 Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in);
 Tensor attention_reference(const selector::Attention& attention, const std::vector<Tensor>& in,
                            ocl::CacheExtent extent);
-/// Of attention's geometry it takes the first columns. `magnitude` is that of the first layer's input.
+/// Of attention's geometry it takes the first columns. `magnitude` is that of the first layer's input. The
+/// error is that of what the layers add to it.
 Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double magnitude = 1);
 Problem rms_norm_problem(const selector::RmsNorm& norm);
 /// `data` has the reduction's type and at least as many elements.

@@ -7,23 +7,23 @@
 namespace nibble::bench {
 namespace {
 
-Measurement measure_plan(Rig& rig, std::string_view kernel, const selector::Knobs& knobs, const selector::Plan& plan,
-                         std::optional<double> allowed) {
+Measurement measure_plan(Rig& rig, const selector::Candidate& candidate, const selector::Knobs& knobs,
+                         const selector::Plan& plan, std::optional<double> allowed) {
   const double error = rig.error(plan);
-  if (error > allowed.value_or(allowed_error(kernel)))
-    fail("{} ({}) gives a wrong result: its error is {:.2g}", kernel, selector::to_string(knobs), error);
-  return {std::string(kernel), knobs, rig.microseconds(plan), error};
+  if (error > allowed.value_or(candidate.tolerance))
+    fail("{} ({}) gives a wrong result: its error is {:.2g}", candidate.kernel, selector::to_string(knobs), error);
+  return {std::string(candidate.kernel), knobs, rig.microseconds(plan), error};
 }
 
 }  // namespace
 
 Measurement measure(Rig& rig, const selector::Selection& selection, std::optional<double> allowed) {
-  return measure_plan(rig, selection.winner().kernel, selection.knobs(), selection.plan(), allowed);
+  return measure_plan(rig, selection.winner(), selection.knobs(), selection.plan(), allowed);
 }
 
 std::vector<Measurement> sweep(Rig& rig, const ocl::Runtime& runtime, const selector::Selection& selection, int ranks,
                                std::optional<double> allowed) {
-  std::deque<std::tuple<std::string_view, selector::Knobs, selector::Plan>> plans;
+  std::deque<std::tuple<const selector::Candidate*, selector::Knobs, selector::Plan>> plans;
   std::vector<const selector::Launch*> launches;
   for (const selector::Candidate& candidate : selection.candidates) {
     const int distance =
@@ -33,13 +33,14 @@ std::vector<Measurement> sweep(Rig& rig, const ocl::Runtime& runtime, const sele
       continue;
     for (const selector::Knobs& knobs : candidate.variants()) {
       for (const selector::Launch& launch :
-           std::get<2>(plans.emplace_back(candidate.kernel, knobs, candidate.plan(knobs))).launches)
+           std::get<2>(plans.emplace_back(&candidate, knobs, candidate.plan(knobs))).launches)
         launches.push_back(&launch);
     }
   }
   runtime.build(launches);
   std::vector<Measurement> results;
-  for (const auto& [kernel, knobs, plan] : plans) results.push_back(measure_plan(rig, kernel, knobs, plan, allowed));
+  for (const auto& [candidate, knobs, plan] : plans)
+    results.push_back(measure_plan(rig, *candidate, knobs, plan, allowed));
   std::ranges::stable_sort(results, {}, &Measurement::microseconds);
   return results;
 }

@@ -11,7 +11,8 @@ struct Measurement {
   double error;
 };
 
-/// Checks and times what the selector chooses. It fails if the error is above `allowed`.
+/// Checks and times what the selector chooses. It fails if the error is above the kernel's tolerance, or `allowed` if
+/// that is given.
 Measurement measure(Rig& rig, const selector::Selection& selection, std::optional<double> allowed = {});
 
 /// The same for every setting of every kernel that ranks within `ranks` priorities of the winner, the fastest first.

@@ -55,7 +55,7 @@ class Tuner {
     for (const std::int64_t queries : {std::int64_t{1}, prefill_rows}) {
       attention.geometry = {};
       attention.geometry.queries = static_cast<std::int32_t>(queries);
-      tune(attention_problem(attention, context_length), 1e-3);
+      tune(attention_problem(attention, context_length), cache_rounding_error(attention));
     }
   }
 
