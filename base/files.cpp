@@ -52,7 +52,11 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   size_ = static_cast<std::size_t>(status.st_size);
   if (size_ == 0) return;
   data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (data_ == MAP_FAILED) fail("cannot map the {} bytes of {}: {}", size_, path.string(), last_error());
+  if (data_ != MAP_FAILED) return;
+  const bool lacks_memory = errno == ENOMEM;
+  const std::string message = fmt::format("cannot map the {} bytes of {}: {}", size_, path.string(), last_error());
+  if (lacks_memory) throw OutOfMemory(message);
+  throw Error(message);
 }
 
 MappedFile::~MappedFile() {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -31,7 +32,11 @@ void parallel_for(std::size_t jobs, std::size_t workers, const std::function<voi
   };
   {
     std::vector<std::jthread> threads;
-    for (std::size_t worker = 1; worker < workers; ++worker) threads.emplace_back(work, worker);
+    try {
+      for (std::size_t worker = 1; worker < workers; ++worker) threads.emplace_back(work, worker);
+    } catch (const std::system_error&) {
+      // There is no memory for another stack, so the threads that did start share the jobs.
+    }
     work(0);
   }
   if (failure) std::rethrow_exception(failure);

@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "graph/exec/host_constants.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/exec/upload_weights.hpp"
 #include "graph/passes/passes.hpp"
@@ -209,6 +210,7 @@ void Program::load(std::shared_ptr<const ocl::Runtime> runtime) {
     weights->largest_scale = uploaded[i].largest_scale;
     holders[i]->primitive = weights;
   }
+  keep_only_host_constants(*this);
   for (const auto& [loop, body] : bodies_) body->load(runtime_);
 }
 

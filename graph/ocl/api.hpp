@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "graph/ocl/device.hpp"
+#include "graph/ocl/fork.hpp"
 #include "graph/ocl/queue.hpp"
 
 namespace nibble::ocl {
@@ -18,24 +19,36 @@ namespace nibble::ocl {
 /// Fails with the status's name unless it is CL_SUCCESS. `action` completes "cannot ...".
 void check(cl_int status, std::string_view action);
 
+/// One of the driver's objects. A forked child does not release it: that may wait for the parent's threads, or free
+/// what the parent still uses on the device.
+template <class Object>
+struct Owned : Object {
+  Owned(Object object = {}) : Object(std::move(object)) {}
+  Owned(const Owned&) = default;
+  Owned& operator=(const Owned&) = default;
+  ~Owned() {
+    if (driver_is_inherited()) (*this)() = nullptr;
+  }
+};
+
 struct Event::Handle {
-  cl::Event event;
+  Owned<cl::Event> event;
   Event start;
 };
 
 struct Program::Handle {
-  cl::Program program;
+  Owned<cl::Program> program;
   std::string entry;
   std::string log;
 };
 
 struct Kernel::Handle {
-  cl::Kernel kernel;
+  Owned<cl::Kernel> kernel;
   std::string name;
 };
 
 struct Queue::Handle {
-  cl::CommandQueue queue;
+  Owned<cl::CommandQueue> queue;
 };
 
 struct Device::Handle {
@@ -60,7 +73,7 @@ struct Device::Handle {
 };
 
 struct Buffer::Handle {
-  cl::Buffer buffer;
+  Owned<cl::Buffer> buffer;
   std::size_t size = 0;
   std::uint64_t id = 0;
   /// The device whose memory count includes this buffer.
@@ -73,7 +86,7 @@ struct Buffer::Handle {
     std::mutex mutex;
     int readers = 0;
     void* pointer = nullptr;
-    cl::Event ready;
+    Owned<cl::Event> ready;
   } reading;
 
   ~Handle() {

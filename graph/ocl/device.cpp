@@ -79,6 +79,7 @@ std::size_t Buffer::size() const { return handle ? handle->size : 0; }
 std::uint64_t Buffer::id() const { return handle ? handle->id : 0; }
 
 std::vector<Device*> Device::discover() {
+  note_driver_started();
   std::vector<Device*> devices;
   for (const cl::Platform& platform : find_platforms()) {
     std::vector<cl::Device> found;
@@ -106,6 +107,7 @@ std::vector<Device*> Device::discover() {
 }
 
 const std::vector<Device*>& Device::all() {
+  require_own_driver();
   static const auto* devices = new std::vector<Device*>(discover());
   return *devices;
 }
@@ -124,6 +126,7 @@ Device& Device::find(std::string_view id) {
 }
 
 Device::Handle& Device::handle() {
+  require_own_driver();
   std::call_once(handle_->opened, [&] { open(*handle_, caps_); });
   return *handle_;
 }

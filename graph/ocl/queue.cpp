@@ -6,11 +6,18 @@ namespace {
 
 constexpr std::size_t large_transfer_bytes = 1 << 20;
 
+/// Every call into the driver reaches its object through this.
+template <class Handle>
+Handle& live(const std::shared_ptr<Handle>& handle) {
+  require_own_driver();
+  return *handle;
+}
+
 Event new_event() { return {std::make_shared<Event::Handle>()}; }
 
 std::uint64_t profiling_time(const Event& event, cl_profiling_info name) {
   cl_ulong time = 0;
-  check(event.handle->event.getProfilingInfo(name, &time), "read a kernel's time");
+  check(live(event.handle).event.getProfilingInfo(name, &time), "read a kernel's time");
   return time;
 }
 
@@ -33,11 +40,11 @@ void transfer(Device::Handle& device, std::size_t bytes, Event event, std::strin
 
 }  // namespace
 
-void Event::wait() const { check(handle->event.wait(), "wait for the device"); }
+void Event::wait() const { check(live(handle).event.wait(), "wait for the device"); }
 
 bool Event::done() const {
   cl_int state = CL_COMPLETE;
-  check(handle->event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state), "query a command");
+  check(live(handle).event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state), "query a command");
   return state <= CL_COMPLETE;
 }
 
@@ -50,7 +57,7 @@ std::uint64_t Event::end_time() const { return profiling_time(*this, CL_PROFILIN
 Kernel::Kernel(const Program& program) {
   cl_int status = CL_SUCCESS;
   const std::string& name = program.handle->entry;
-  handle_ = std::make_shared<Handle>(Handle{cl::Kernel(program.handle->program, name.c_str(), &status), name});
+  handle_ = std::make_shared<Handle>(Handle{cl::Kernel(live(program.handle).program, name.c_str(), &status), name});
   check(status, "create a kernel");
 }
 
@@ -60,7 +67,7 @@ void Kernel::set(std::size_t index, const Buffer& buffer) {
 }
 
 void Kernel::set(std::size_t index, std::string_view bytes) {
-  const cl_int status = handle_->kernel.setArg(static_cast<cl_uint>(index), bytes.size(), bytes.data());
+  const cl_int status = live(handle_).kernel.setArg(static_cast<cl_uint>(index), bytes.size(), bytes.data());
   if (status != CL_SUCCESS) check(status, fmt::format("set argument {} of {}", index, handle_->name));
 }
 
@@ -76,7 +83,7 @@ void Queue::launch(const Kernel& kernel, const std::array<std::int64_t, 3>& grou
                    Event* event) {
   const auto size = [](std::int64_t value) { return static_cast<std::size_t>(value); };
   if (event != nullptr) *event = new_event();
-  const cl_int status = handle_->queue.enqueueNDRangeKernel(
+  const cl_int status = live(handle_).queue.enqueueNDRangeKernel(
       kernel.handle().kernel, cl::NullRange, {size(groups[0] * group_size), size(groups[1]), size(groups[2])},
       {size(group_size), 1, 1}, nullptr, event != nullptr ? &event->handle->event : nullptr);
   if (status == CL_SUCCESS) return;
@@ -87,7 +94,7 @@ void Queue::launch(const Kernel& kernel, const std::array<std::int64_t, 3>& grou
 void Queue::write(const Buffer& to, const void* from, std::size_t bytes, std::size_t offset) {
   if (bytes == 0) return;
   transfer(device_->handle(), bytes, {}, "copy to the device", [&](cl::Event* event) {
-    return handle_->queue.enqueueWriteBuffer(to.handle->buffer, CL_FALSE, offset, bytes, from, nullptr, event);
+    return live(handle_).queue.enqueueWriteBuffer(to.handle->buffer, CL_FALSE, offset, bytes, from, nullptr, event);
   });
 }
 
@@ -95,34 +102,35 @@ Event Queue::read(const Buffer& from, void* to, std::size_t bytes, std::size_t o
   if (bytes == 0) return marker();
   Event result = new_event();
   transfer(device_->handle(), bytes, result, "copy from the device", [&](cl::Event* event) {
-    return handle_->queue.enqueueReadBuffer(from.handle->buffer, CL_FALSE, offset, bytes, to, nullptr, event);
+    return live(handle_).queue.enqueueReadBuffer(from.handle->buffer, CL_FALSE, offset, bytes, to, nullptr, event);
   });
   return result;
 }
 
 void Queue::copy(const Buffer& from, const Buffer& to, std::size_t bytes) {
   if (bytes == 0) return;
-  check(handle_->queue.enqueueCopyBuffer(from.handle->buffer, to.handle->buffer, 0, 0, bytes), "copy on the device");
+  check(live(handle_).queue.enqueueCopyBuffer(from.handle->buffer, to.handle->buffer, 0, 0, bytes),
+        "copy on the device");
 }
 
 void Queue::copy(const Buffer& from, const Buffer& to, const Lines& lines) {
   if (lines.count == 0 || lines.bytes == 0) return;
-  check(handle_->queue.enqueueCopyBufferRect(from.handle->buffer, to.handle->buffer, {lines.from_offset, 0, 0},
-                                             {lines.to_offset, 0, 0}, {lines.bytes, lines.count, 1}, lines.from_pitch,
-                                             0, lines.to_pitch, 0),
+  check(live(handle_).queue.enqueueCopyBufferRect(from.handle->buffer, to.handle->buffer, {lines.from_offset, 0, 0},
+                                                  {lines.to_offset, 0, 0}, {lines.bytes, lines.count, 1},
+                                                  lines.from_pitch, 0, lines.to_pitch, 0),
         "copy on the device");
 }
 
 void Queue::fill(const Buffer& buffer, std::uint8_t byte) {
   const cl_uint word = byte * 0x01010101U;
-  check(handle_->queue.enqueueFillBuffer(buffer.handle->buffer, word, 0, buffer.size()), "fill a buffer");
+  check(live(handle_).queue.enqueueFillBuffer(buffer.handle->buffer, word, 0, buffer.size()), "fill a buffer");
 }
 
 void* Queue::map(const Buffer& buffer, std::size_t bytes, bool for_writing) {
   cl_int status = CL_SUCCESS;
-  void* pointer = handle_->queue.enqueueMapBuffer(buffer.handle->buffer, CL_TRUE,
-                                                  for_writing ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, 0, bytes,
-                                                  nullptr, nullptr, &status);
+  void* pointer = live(handle_).queue.enqueueMapBuffer(buffer.handle->buffer, CL_TRUE,
+                                                       for_writing ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, 0,
+                                                       bytes, nullptr, nullptr, &status);
   check(status, "map a buffer");
   return pointer;
 }
@@ -131,8 +139,8 @@ std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_
   std::vector<void*> pointers(buffers.size());
   const auto start = [&](const Buffer& buffer, cl_map_flags flags, cl::Event* ready) {
     cl_int status = CL_SUCCESS;
-    void* pointer = handle_->queue.enqueueMapBuffer(buffer.handle->buffer, CL_FALSE, flags, 0, buffer.size(), nullptr,
-                                                    ready, &status);
+    void* pointer = live(handle_).queue.enqueueMapBuffer(buffer.handle->buffer, CL_FALSE, flags, 0, buffer.size(),
+                                                         nullptr, ready, &status);
     check(status, "map a buffer");
     return pointer;
   };
@@ -143,7 +151,7 @@ std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_
       pointers[i] = start(*buffers[i], CL_MAP_WRITE_INVALIDATE_REGION, nullptr);
       continue;
     }
-    auto& reading = buffers[i]->handle->reading;
+    auto& reading = live(buffers[i]->handle).reading;
     const std::scoped_lock lock(reading.mutex);
     if (reading.readers == 0) {
       reading.pointer = start(*buffers[i], CL_MAP_READ, &reading.ready);
@@ -161,7 +169,7 @@ std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_
 void Queue::unmap(std::span<const Buffer* const> buffers, std::size_t inputs, std::span<void* const> pointers) {
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (buffers[i] == nullptr) continue;
-    auto& reading = buffers[i]->handle->reading;
+    auto& reading = live(buffers[i]->handle).reading;
     const std::scoped_lock lock(reading.mutex);
     if (i < inputs && --reading.readers > 0) continue;
     if (i < inputs) reading.ready = cl::Event();
@@ -170,12 +178,12 @@ void Queue::unmap(std::span<const Buffer* const> buffers, std::size_t inputs, st
 }
 
 void Queue::unmap(const Buffer& buffer, void* pointer) {
-  check(handle_->queue.enqueueUnmapMemObject(buffer.handle->buffer, pointer), "unmap a buffer");
+  check(live(handle_).queue.enqueueUnmapMemObject(buffer.handle->buffer, pointer), "unmap a buffer");
 }
 
 Event Queue::marker() {
   Event event = new_event();
-  check(handle_->queue.enqueueMarkerWithWaitList(nullptr, &event.handle->event), "queue a marker");
+  check(live(handle_).queue.enqueueMarkerWithWaitList(nullptr, &event.handle->event), "queue a marker");
   return event;
 }
 
@@ -185,9 +193,9 @@ Event Queue::marker_since(const Event& start) {
   return event;
 }
 
-void Queue::flush() { check(handle_->queue.flush(), "submit work to the device"); }
+void Queue::flush() { check(live(handle_).queue.flush(), "submit work to the device"); }
 
-void Queue::finish() { check(handle_->queue.finish(), "finish the device's work"); }
+void Queue::finish() { check(live(handle_).queue.finish(), "finish the device's work"); }
 
 bool Queue::copy_engine_busy() const {
   Device::Handle& device = device_->handle();

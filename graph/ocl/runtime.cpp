@@ -1,5 +1,7 @@
 #include "graph/ocl/runtime.hpp"
 
+#include <sys/mman.h>
+
 #include <set>
 
 #include "base/arithmetic.hpp"
@@ -16,6 +18,16 @@ constexpr std::size_t most_programs = 4096;
 
 std::string memory_key(const selector::Launch& launch) {
   return launch.source + launch.build_options + launch.defines.str();
+}
+
+/// A CPU's driver compiles in this process, and aborts if that runs out of memory, so large buffers leave it some.
+bool host_has_room_for(std::size_t bytes) {
+  constexpr std::size_t large = 1 << 20;
+  constexpr std::size_t for_the_compiler = 64 << 20;
+  if (bytes < large) return true;
+  void* const room =
+      mmap(nullptr, bytes + for_the_compiler, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, bytes + for_the_compiler) == 0;
 }
 
 std::optional<cl::Program> from_binary(const Device::Handle& device, const std::string& binary,
@@ -57,6 +69,11 @@ Buffer Runtime::allocate(std::size_t bytes, Placement placement) const {
     throw OutOfMemory(fmt::format("a buffer of {} bytes is needed, and the largest that {} allows is {}", bytes,
                                   caps_.name, caps_.max_allocation));
   }
+  const bool on_host = !device_->caps().gpu;
+  if (on_host && !host_has_room_for(bytes)) {
+    throw OutOfMemory(fmt::format("out of host memory: {} more bytes are needed beside the {} in use on {}", bytes,
+                                  device_->live_bytes(), caps_.name));
+  }
   const auto handle = std::make_shared<Buffer::Handle>();
   handle->size = static_cast<std::size_t>(size);
   handle->id = ++serial;
@@ -74,10 +91,12 @@ Buffer Runtime::allocate(std::size_t bytes, Placement placement) const {
   cl_int status = CL_SUCCESS;
   if (placement == Placement::host_visible && device.create_placed_buffer != nullptr) {
     constexpr cl_bitfield in_host_memory = 1;
-    handle->buffer = device.create_placed_buffer(device.context(), CL_MEM_READ_WRITE, in_host_memory, handle->size,
-                                                 nullptr, &status);
+    handle->buffer = cl::Buffer(device.create_placed_buffer(device.context(), CL_MEM_READ_WRITE, in_host_memory,
+                                                            handle->size, nullptr, &status));
   } else {
-    const cl_mem_flags flags = CL_MEM_READ_WRITE | (placement == Placement::device ? 0 : CL_MEM_ALLOC_HOST_PTR);
+    // Without the flag PoCL allocates at the first use, and aborts if it cannot.
+    const cl_mem_flags flags =
+        CL_MEM_READ_WRITE | (placement == Placement::device && !on_host ? 0 : CL_MEM_ALLOC_HOST_PTR);
     handle->buffer = cl::Buffer(device.context, flags, handle->size, nullptr, &status);
   }
   if (status != CL_SUCCESS)

@@ -105,6 +105,8 @@ void import_layers(Layer::Model& model, const std::vector<LinkedLayer>& layers, 
   for (const LinkedLayer& layer : layers) {
     try {
       imported.push_back(import_layer(model, layers, imported, boundary));
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       // A failure in shape inference starts with the node's name, which is the layer's.
       const std::string_view message = error.what();

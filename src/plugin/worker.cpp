@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.hpp"
+#include "graph/ocl/fork.hpp"
 
 namespace nibble {
 namespace {
@@ -25,6 +26,12 @@ std::exception_ptr failure_of(const Action& action) {
 
 /// It outlives the Worker if a callback drops the last handle on the request.
 struct Worker::Shared {
+  /// In a forked child the thread is gone, perhaps with the mutex held.
+  std::unique_lock<std::mutex> lock() {
+    ocl::require_own_driver();
+    return std::unique_lock(mutex);
+  }
+
   std::mutex mutex;
   std::condition_variable changed;
   std::function<void()> job;
@@ -37,6 +44,11 @@ Worker::Worker() : shared_(std::make_shared<Shared>()) {}
 
 Worker::~Worker() {
   if (!thread_.joinable()) return;
+  if (ocl::driver_is_inherited()) {
+    // The thread does not exist here, so it can be neither joined nor detached. Its share keeps `shared_` alive.
+    std::construct_at(&thread_);
+    return;
+  }
   {
     const std::scoped_lock lock(shared_->mutex);
     shared_->closing = true;
@@ -69,17 +81,18 @@ void Worker::serve(const std::shared_ptr<Shared>& shared) {
 }
 
 void Worker::require_idle() const {
-  const std::scoped_lock lock(shared_->mutex);
+  const auto lock = shared_->lock();
   if (shared_->busy) fail("{}", busy_message);
 }
 
 void Worker::set_callback(Callback callback) {
-  const std::scoped_lock lock(shared_->mutex);
+  if (ocl::driver_is_inherited()) return;  // Nothing will call it, and a clean-up must not fail.
+  const auto lock = shared_->lock();
   std::swap(shared_->callback, callback);
 }
 
 void Worker::start(std::function<void()> job) {
-  const std::scoped_lock lock(shared_->mutex);
+  const auto lock = shared_->lock();
   if (shared_->busy) fail("{}", busy_message);
   if (!thread_.joinable()) thread_ = std::thread(serve, shared_);
   shared_->job = std::move(job);
@@ -89,7 +102,7 @@ void Worker::start(std::function<void()> job) {
 }
 
 bool Worker::wait(std::optional<std::chrono::milliseconds> timeout) {
-  std::unique_lock lock(shared_->mutex);
+  auto lock = shared_->lock();
   if (thread_.get_id() == std::this_thread::get_id()) fail("a callback cannot wait for its own request");
   const auto has_ended = [&] { return !shared_->busy && !shared_->calling; };
   if (timeout && !shared_->changed.wait_for(lock, *timeout, has_ended)) return false;
