@@ -1,11 +1,13 @@
 #include "src/ir/reader.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "src/ir/import.hpp"
+#include "src/ir/model_path.hpp"
 
 namespace nibble::ir {
 namespace {
@@ -63,6 +65,26 @@ void check_weights(const std::vector<const LinkedLayer*>& layers, const Tensor& 
   }
 }
 
+/// Version 10 calls an input or output after its layer, with the port's position if the layer has several. These names
+/// come last, and never take one that another port has.
+void add_layer_names(const std::vector<LinkedLayer>& layers, graph::Graph& graph) {
+  std::set<std::string> taken;
+  for (const std::vector<graph::Port>* ports : {&graph.inputs, &graph.outputs}) {
+    for (const graph::Port& port : *ports) taken.insert(port.names.begin(), port.names.end());
+  }
+  auto input = graph.inputs.begin();
+  auto output = graph.outputs.begin();
+  for (const LinkedLayer& layer : layers) {
+    if (layer.type != "parameter" && layer.type != "result") continue;
+    const bool is_input = layer.type == "parameter";
+    const LinkedLayer& source = is_input ? layer : layers[layer.inputs[0].layer];
+    std::string name = source.xml.attribute("name").value();
+    if (source.outputs.size() > 1) name += fmt::format(".{}", layer.inputs[0].output);
+    graph::Port& port = is_input ? *input++ : *output++;
+    if (!name.empty() && taken.insert(name).second) port.names.push_back(name);
+  }
+}
+
 }  // namespace
 
 graph::Graph parse_model(std::string_view xml, const Tensor& weights, const std::string& weights_name,
@@ -89,12 +111,12 @@ graph::Graph parse_model(std::string_view xml, const Tensor& weights, const std:
   model.graph.folding_room += 16 * static_cast<std::int64_t>(weights.get_size());
   import_layers(model, layers);
   if (model.graph.outputs.empty()) fail("it has no Result layer");
+  if (version == "10") add_layer_names(layers, model.graph);
   return std::move(model.graph);
 }
 
 graph::Graph read_model(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path xml_path = is_directory(path, ignored) ? path / "openvino_model.xml" : path;
+  const fs::path xml_path = find_xml(path);
   const fs::path bin_path = fs::path(xml_path).replace_extension(".bin");
   const MappedFile xml(xml_path);
   Tensor weights;
@@ -102,11 +124,15 @@ graph::Graph read_model(const fs::path& path) {
   try {
     const auto file = std::make_shared<MappedFile>(bin_path);
     weights = Tensor(DataType::u8, {std::ssize(file->bytes())}, const_cast<char*>(file->bytes().data()), file);
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     missing = error.what();
   }
   try {
     return parse_model(xml.bytes(), weights, bin_path.string(), missing);
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     fail("cannot load {}: {}", xml_path.string(), error.what());
   }

@@ -48,7 +48,54 @@ TEST_F(Reader, TakesEverySpellingOfShapesTypesAndNames) {
   edit(R"re( (output_)?names="."|(version=")11)re", "$2");
   write_file(xml, std::regex_replace(read_file(xml), std::regex(R"(version="")"), R"(version="10")"));
   EXPECT_THAT(Core().compile_model(folder).inputs()[0].names, ElementsAre("x"));
-  EXPECT_THAT(Core().compile_model(folder).outputs()[0].names, ElementsAre("output_0"));
+  EXPECT_THAT(Core().compile_model(folder).outputs()[0].names, ElementsAre("output_0", "Add_2"));
+}
+
+TEST_F(Reader, CallsPortsOfVersion10AfterTheirLayersToo) {
+  folder = write_model([](IrBuilder& ir) {
+    const Port x = ir.named(ir.parameter("x", f32, "2"), "data");
+    ir.result(ir.named(ir.op("Negative", {x}), "prob"), "");
+    ir.result(ir.named(ir.op("Split", {x, ir.scalar(0, i64)}, {{"num_splits", "2"}}, 2), "halves").next(), "");
+    ir.result(ir.named(ir.op("Abs", {x}), "y"), "");
+    return std::vector{ir.named(ir.op("ReLU", {x}), "last")};
+  });
+  const fs::path file = folder / "openvino_model.xml";
+  write_file(file, std::regex_replace(read_file(file), std::regex(R"(version="11")"), R"(version="10")"));
+  const CompiledModel model = Core().compile_model(file);
+  EXPECT_THAT(model.inputs()[0].names, ElementsAre("x", "data"));
+  EXPECT_THAT(model.outputs()[1].names, ElementsAre("output_1", "halves.1"));
+  EXPECT_THAT(model.outputs()[2].names, ElementsAre("output_2"));
+  EXPECT_THAT(model.outputs()[3].names, ElementsAre("y", "last"));
+  InferRequest request = model.create_infer_request();
+  request.set_tensor("data", floats({2}, {1, 2}));
+  request.infer();
+  for (const char* name : {"prob", "output_0"}) EXPECT_THAT(request.get_tensor(name).to_floats(), ElementsAre(-1, -2));
+}
+
+TEST_F(Reader, SaysWhatAModelOfAnotherFormatIs) {
+  const auto advice = [](const fs::path& path) { return error_of([&] { Core().compile_model(path); }); };
+  const auto made = [](const fs::path& path, std::string_view bytes) {
+    write_file(path, bytes);
+    return path;
+  };
+  EXPECT_THAT(advice(made(folder / "model.GGUF", "")), AllOf(HasSubstr("a GGUF file"), HasSubstr("optimum-cli export"),
+                                                             HasSubstr("beside it: " + xml.string())));
+  EXPECT_THAT(advice(made(folder / "sha256-0123", "GGUF\3")), HasSubstr("a GGUF file"));
+  EXPECT_THAT(advice(bin), HasSubstr("give its graph, " + xml.string()));
+  EXPECT_THAT(result(), ElementsAre(11, 22));
+
+  const fs::path onnx = made(scratch_folder() / "it's.onnx", "\b\7");
+  for (const fs::path& path : {onnx, onnx.parent_path()})
+    EXPECT_THAT(advice(path), AllOf(HasSubstr("an ONNX model"), HasSubstr("ovc '"), HasSubstr(R"(it'\''s.onnx')")));
+  made(onnx.parent_path() / "encoder.xml", original);
+  EXPECT_THAT(advice(onnx.parent_path()), AllOf(HasSubstr("give one of"), HasSubstr("encoder.xml")));
+
+  const fs::path checkpoint = scratch_folder();
+  made(checkpoint / "config.json", R"({"architectures": ["LlamaForCausalLM"]})");
+  for (const fs::path& path : {made(checkpoint / "model.safetensors", ""), checkpoint}) {
+    EXPECT_THAT(advice(path), AllOf(HasSubstr("checkpoint"),
+                                    HasSubstr("-m " + quoted(checkpoint) + " --task text-generation-with-past")));
+  }
 }
 
 TEST_F(Reader, TakesConstantsAtOddOffsets) {
