@@ -34,14 +34,10 @@ bool absorb(Node& user, Node& producer) {
   }
   if (inputs.size() > selector::Eltwise::max_inputs || steps.size() > most_steps) return false;
 
-  for (Node* node : {&producer, &user}) {
-    const bool stays =
-        node == &producer && std::ranges::any_of(producer.users, [&](const Node* other) { return other != &user; });
-    for (std::size_t i = 0; i < node->inputs.size() && !stays; ++i) Graph::set_input(*node, i, {});
-  }
+  // Users that no longer read are left for `tidy` to drop: finding each among thousands would take quadratic time.
   producer.computed = false;
-  user.inputs.assign(inputs.size(), {});
-  for (std::size_t i = 0; i < inputs.size(); ++i) Graph::set_input(user, i, inputs[i]);
+  for (const Value input : producer.inputs) input->users.push_back(&user);
+  user.inputs = inputs;
   user.primitive = std::make_shared<Eltwise>(steps);
   return true;
 }
@@ -52,9 +48,8 @@ void fuse_eltwise(Graph& graph, const PassSettings& /*settings*/) {
   for (Node* node : graph.nodes()) {
     for (std::size_t i = 0; node->as<Eltwise>() != nullptr && node->computed && i < node->inputs.size();) {
       Node* producer = node_of<Eltwise>(node->inputs[i]);
-      const bool is_private = producer != nullptr && std::ranges::all_of(producer->readers(), [&](const Node* reader) {
-                                return reader == node;
-                              });
+      const bool is_private =
+          producer != nullptr && all_readers(node->inputs[i], [&](const Node* reader) { return reader == node; });
       // A producer that is broadcast would be computed again for every copy, which pays only for a conversion.
       const bool pays =
           is_private && (may_match(node->inputs[i], node->output()) || producer->as<Eltwise>()->is("Convert"));

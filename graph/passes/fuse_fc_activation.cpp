@@ -34,7 +34,7 @@ void fuse_bias(Graph& graph, Node& add) {
 /// product in two.
 std::optional<Weights> rows_for(Value value, const Columns& columns) {
   const Value fc = columns.source;
-  if (!is_plain_fc(fc) || !has_one_reader(value) || fc->readers().size() != (value == fc ? 1 : 2)) return std::nullopt;
+  if (!is_plain_fc(fc) || !has_one_reader(value) || !has_readers(fc, value == fc ? 1 : 2)) return std::nullopt;
   if (!has_one_reader(fc->inputs[weights_input]) || columns.count <= 0) return std::nullopt;
   return fc->inputs[weights_input]->as<Weights>()->rows(columns.first, columns.count);
 }

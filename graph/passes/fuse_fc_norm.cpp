@@ -24,7 +24,7 @@ void fuse_fc_norm(Graph& graph, const PassSettings& /*settings*/) {
     // A reshape that keeps the rows may come between; it then moves in front.
     Node* view = has_one_reader(normalised) ? node_of<ViewPrimitive>(norm->readers()[0]->output()) : nullptr;
     if (view != nullptr && width_of(view->output()) == width_of(normalised)) normalised = view->output();
-    const std::vector<Node*> readers = normalised->readers();
+    std::vector<Node*> readers = normalised->readers();
     if (readers.empty() ||
         !std::ranges::all_of(readers, [&](const Node* reader) { return multiplies(reader, normalised); }))
       continue;
@@ -35,6 +35,8 @@ void fuse_fc_norm(Graph& graph, const PassSettings& /*settings*/) {
       inputs[0] = x;
       x = graph.add(view->name, view->primitive, inputs);
     }
+    // The last user is the quickest to take from a node.
+    std::ranges::reverse(readers);
     for (Node* reader : readers) {
       auto fused = std::make_shared<FullyConnected>(*reader->as<FullyConnected>());
       fused->norm_epsilon = norm->as<RmsNorm>()->epsilon;

@@ -25,6 +25,13 @@ std::optional<AxisRange> column_range(Value value) {
   return last.count == dynamic || last.step != 1 ? std::nullopt : std::optional(last);
 }
 
+bool reads(const Node& user, const Node& node) {
+  for (std::size_t i = 0; user.computed && i < user.inputs.size(); ++i) {
+    if (user.inputs[i].node == &node && user.primitive->use_of(i) != Primitive::Use::shape) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Node* eltwise_of(Value value, std::string_view operation) {
@@ -66,7 +73,18 @@ Tensor row_constant(Value value, std::int64_t width, std::int64_t rank) {
   return row;
 }
 
-bool has_one_reader(Value value) { return value && value->readers().size() == 1; }
+bool all_readers(Value value, const std::function<bool(const Node*)>& holds) {
+  // From the back, since the users that a pass has done with gather in front.
+  return std::all_of(value->users.rbegin(), value->users.rend(),
+                     [&](const Node* user) { return !reads(*user, *value.node) || holds(user); });
+}
+
+bool has_readers(Value value, std::size_t count) {
+  std::size_t seen = 0;
+  return value && all_readers(value, [&](const Node* /*reader*/) { return ++seen <= count; }) && seen == count;
+}
+
+bool has_one_reader(Value value) { return has_readers(value, 1); }
 
 bool may_match(Value a, Value b) {
   const auto fits = [](std::int64_t x, std::int64_t y) {

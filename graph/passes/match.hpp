@@ -33,7 +33,10 @@ std::int64_t width_of(Value value);
 /// have.
 Tensor row_constant(Value value, std::int64_t width, std::int64_t rank);
 
-/// Whether just one use needs the node's elements.
+/// These stop at the first reader that settles it, so each of a node's thousands of readers may ask.
+bool all_readers(Value value, const std::function<bool(const Node*)>& holds);
+/// Whether just `count` uses need the node's elements.
+bool has_readers(Value value, std::size_t count);
 bool has_one_reader(Value value);
 
 /// Whether the sizes that are known before inference allow the two to have one shape.

@@ -49,17 +49,21 @@ void merge(Graph& graph, const std::vector<Node*>& siblings) {
 void merge_sibling_fcs(Graph& graph, const PassSettings& settings) {
   // The merged matrix is one buffer, and few enough parts that finding a row's is quick.
   constexpr std::size_t most_parts = 8;
+  // Searching all would take quadratic time for thousands of products.
+  constexpr std::size_t groups_searched = 16;
   for (const Node* source : graph.nodes()) {
     std::vector<std::vector<Node*>> groups;
     for (Node* fc : source->readers()) {
       if (!is_mergeable(fc) || fc->inputs[x_input].node != source) continue;
-      const auto group = std::ranges::find_if(groups, [&](const std::vector<Node*>& others) {
+      const auto latest = std::span(groups).last(std::min(groups.size(), groups_searched));
+      const auto group = std::ranges::find_if(latest, [&](const std::vector<Node*>& others) {
+        if (others.size() == most_parts) return false;
         std::int64_t bytes = weights_of(fc).format.byte_size();
         for (const Node* other : others) bytes += weights_of(other).format.byte_size();
-        return others.size() < most_parts && others[0]->inputs[x_input] == fc->inputs[x_input] &&
-               weights_of(others[0]).can_join(weights_of(fc)) && 2 * bytes <= settings.selection.device.max_allocation;
+        return others[0]->inputs[x_input] == fc->inputs[x_input] && weights_of(others[0]).can_join(weights_of(fc)) &&
+               2 * bytes <= settings.selection.device.max_allocation;
       });
-      (group == groups.end() ? groups.emplace_back() : *group).push_back(fc);
+      (group == latest.end() ? groups.emplace_back() : *group).push_back(fc);
     }
     for (const std::vector<Node*>& group : groups) {
       if (group.size() > 1) merge(graph, group);
