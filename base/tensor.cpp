@@ -66,7 +66,10 @@ void check_count(const Tensor& tensor, std::size_t count) {
 
 Tensor::Tensor(DataType type, Shape shape) : Tensor(type, std::move(shape), nullptr) {
   data_.reset(std::calloc(get_byte_size() + 1, 1), std::free);
-  if (!data_) fail("out of host memory: {} {} needs {} bytes", to_string(type), to_string(shape_), get_byte_size());
+  if (!data_) {
+    throw OutOfMemory(
+        fmt::format("out of host memory: {} {} needs {} bytes", to_string(type), to_string(shape_), get_byte_size()));
+  }
 }
 
 Tensor::Tensor(DataType type, Shape shape, void* data, const std::shared_ptr<const void>& owner)
@@ -129,11 +132,16 @@ void Tensor::set_float(std::size_t index, double value) {
     case DataType::bf16: return write<std::uint16_t>(data(), index, float_to_bf16(static_cast<float>(value)));
     case DataType::f32: return write<float>(data(), index, value);
     case DataType::f64: return write<double>(data(), index, value);
+    case DataType::u64:
+      if (value >= 0x1p64) return set_integer(index, -1);
+      if (value >= 0x1p63) return write<std::uint64_t>(data(), index, value);
+      [[fallthrough]];
     default: return set_integer(index, truncate(value));
   }
 }
 
 void Tensor::set_integer(std::size_t index, std::int64_t value) {
+  if (type_ == DataType::f32) return write<float>(data(), index, value);  // By way of a double it would round twice.
   if (is_floating(type_) || type_ == DataType::boolean) return set_float(index, static_cast<double>(value));
   switch (bit_width(type_)) {
     case 4: return write_nibble(data(), index, value);

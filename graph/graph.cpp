@@ -16,6 +16,18 @@ Tensor partial_tensor(const Operand& operand) {
   return Tensor::from_integers(DataType::i64, operand.shape, *operand.partial_integers());
 }
 
+/// What a conversion makes of the elements that are known.
+Tensor converted_part(const Tensor& partial, DataType type) {
+  Tensor result = partial.clone();
+  Tensor element(type, {});
+  for (std::size_t i = 0; i < result.get_size(); ++i) {
+    if (partial.get_integer(i) == unknown) continue;
+    element.set_integer(0, partial.get_integer(i));
+    result.set_integer(i, element.get_integer(0));
+  }
+  return result;
+}
+
 /// Follows small integer tensors through the graph, so that a shape built from some static sizes keeps them.
 Tensor track_elements(const Node& node, std::vector<Operand> in) {
   if (const auto* constant = node.as<Constant>()) return constant->value;
@@ -39,6 +51,7 @@ Tensor track_elements(const Node& node, std::vector<Operand> in) {
     if (in[i].integers()) continue;
     complete = false;
     if (!node.primitive->only_moves(i) || is_floating(in[i].type) || bit_width(node.types[0]) < 32) return {};
+    if (node.types[0] == DataType::u64) return {};  // As i64, its upper half would read as negative.
   }
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (!in[i] || !(in[i].value || !complete)) continue;
@@ -48,7 +61,7 @@ Tensor track_elements(const Node& node, std::vector<Operand> in) {
       in[i].value = partial_tensor(in[i]);
     }
   }
-  if (!complete && node.as<Eltwise>() != nullptr) return in[0].value;
+  if (!complete && node.as<Eltwise>() != nullptr) return converted_part(in[0].value, node.types[0]);
   Tensor result(complete ? node.types[0] : DataType::i64, *node.shape);
   if (count > 0) node.primitive->evaluate(in, result);
   return result;
@@ -136,7 +149,8 @@ void Graph::replace(Value old, Value replacement) {
 }
 
 void Graph::set_input(Node& node, std::size_t index, Value value) {
-  if (const Value old = node.inputs[index]) old->users.erase(std::ranges::find(old->users, &node));
+  if (const Value old = node.inputs[index])
+    old->users.erase(std::next(std::find(old->users.rbegin(), old->users.rend(), &node)).base());
   node.inputs[index] = value;
   if (value) value->users.push_back(&node);
 }

@@ -21,6 +21,7 @@
 #include "kernel_selector/rms_norm/rms_norm.hpp"
 #include "kernel_selector/sample/sample.hpp"
 #include "kernel_selector/scatter/scatter.hpp"
+#include "kernel_selector/search_sorted/search_sorted.hpp"
 #include "kernel_selector/softmax/softmax.hpp"
 #include "kernel_selector/weights/embedding.hpp"
 
@@ -42,7 +43,7 @@ std::vector<std::string> names_of() {
 std::vector<std::string> kernel_names() {
   return names_of<FullyConnected, Attention, RmsNorm, Reduce, TopK, ExpertRouting, ExpertCombine, Embedding, Eltwise,
                   StridedCopy, Gather, Scatter, Range, Softmax, MatMul, Sample, Pick, Convolution, Pool, LayerNorm,
-                  CumulativeSum, Decoder>();
+                  CumulativeSum, SearchSorted, Decoder>();
 }
 
 void check_kernel_name(const std::string& name) {

@@ -41,14 +41,34 @@ INLINE float float_floor_mod(float a, float b) {
   return rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
 }
 
-// Dividing by 0, or the lowest value by -1, would trap on a CPU.
-INLINE long integer_divide(long a, long b) { return b == 0 ? 0 : b == -1 ? (long)(0 - (ulong)a) : a / b; }
-INLINE long integer_mod(long a, long b) { return b == 0 || b == -1 ? 0 : a % b; }
-INLINE bool rounds_up(long a, long b) { return integer_mod(a, b) != 0 && (a < 0) != (b < 0); }
+// These take the bits of signed and unsigned integers alike. Dividing by 0, or the lowest value by -1, would trap on a
+// CPU.
+INLINE ulong integer_divide(ulong a, ulong b, bool is_signed) {
+  if (b == 0) return 0;
+  return !is_signed ? a / b : (long)b == -1 ? 0 - a : (long)a / (long)b;
+}
 
-INLINE long integer_power(long a, long b) {
-  if (b < 0) return a == 1 || a == -1 ? (b & 1 ? a : 1) : 0;
+INLINE ulong integer_mod(ulong a, ulong b, bool is_signed) {
+  return b == 0 ? 0 : a - integer_divide(a, b, is_signed) * b;
+}
+INLINE bool rounds_up(ulong a, ulong b, bool is_signed) {
+  return is_signed && (long)(a ^ b) < 0 && integer_mod(a, b, true) != 0;
+}
+
+INLINE ulong integer_power(ulong a, ulong b, bool is_signed) {
+  if (is_signed && (long)b < 0 && a != 1 && (long)a != -1) return 0;
   ulong result = 1;
-  for (ulong base = a; b != 0; b >>= 1, base *= base) result *= b & 1 ? base : 1;
+  for (; b != 0; b >>= 1, a *= a) result *= b & 1 ? a : 1;
   return result;
 }
+
+// For a > 0. An f32 root has too few digits; a step of Newton's method from it gives the whole part, or one more.
+INLINE ulong nearest_root(ulong a) {
+  const ulong guess = sqrt((float)a) + 1.0f;
+  ulong root = (guess + a / guess) / 2;
+  if (root > a / root) --root;
+  return root + (a - root * root > root ? 1 : 0);
+}
+
+// It saturates at the top, and below 0 it wraps as the narrower unsigned types do.
+INLINE ulong float_to_u64(float x) { return x < 0.0f ? (ulong)convert_long_sat(x) : convert_ulong_sat(x); }

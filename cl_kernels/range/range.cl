@@ -1,4 +1,4 @@
-// output[i] = start + i * step. Constants: TYPE, NUMBER (long or float).
+// output[i] = start + i * step. Constants: TYPE, NUMBER (float, or ulong so that it wraps).
 #include "common.h"
 
 KERNEL range(global STORED(TYPE) * output, NUMBER start, NUMBER step, long count) {

@@ -1,7 +1,9 @@
 #include "graph/primitives/eltwise.hpp"
 
+#include <cmath>
 #include <numeric>
 
+#include "base/elements.hpp"
 #include "base/text.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "kernel_selector/walk.hpp"
@@ -24,7 +26,13 @@ Tensor evaluate_step(const Step& step, const std::vector<Tensor>& values) {
   for (const Tensor* operand : operands) walk.views.push_back(selector::broadcast_view(operand->get_shape(), shape));
 
   Tensor result(step.type, shape);
-  const bool floats = computes_in_floats(*step.operation, operands.back()->get_element_type());
+  if (step.operation->result == Operation::Result::chosen) {
+    for (std::size_t i = 0; i < result.get_size(); ++i) convert_element(*operands[0], i, result, i);
+    return result;
+  }
+  const DataType type = operands.back()->get_element_type();
+  const bool floats = computes_in_floats(*step.operation, type);
+  const bool rounds = rounds_result(*step.operation, type);
   std::size_t next = 0;
   walk.merged().for_each([&](const auto& at) {
     std::array<double, 3> real{};
@@ -33,8 +41,9 @@ Tensor evaluate_step(const Step& step, const std::vector<Tensor>& values) {
       if (floats) real[i] = operands[i]->get_float(static_cast<std::size_t>(at[i]));
       if (!floats) whole[i] = operands[i]->get_integer(static_cast<std::size_t>(at[i]));
     }
-    if (floats) return result.set_float(next++, step.operation->on_floats(real[0], real[1], real[2]));
-    result.set_integer(next++, step.operation->on_integers(whole[0], whole[1], whole[2]));
+    if (!floats) return result.set_integer(next++, step.operation->on(type)(whole[0], whole[1], whole[2]));
+    const double value = step.operation->on_floats(real[0], real[1], real[2]);
+    result.set_float(next++, rounds ? std::rint(value) : value);
   });
   return result;
 }

@@ -46,7 +46,8 @@ void Reduce::evaluate(Operands in, Tensor& out) const {
   const bool floats = is_floating(in[0].type);
   const auto& combine = selector::operation(
       std::array{"Add", "Add", "Multiply", "Maximum", "Minimum"}.at(static_cast<std::size_t>(reduction)));
-  Tensor wide(floats ? DataType::f64 : DataType::i64, out.get_shape());
+  const DataType type = in[0].type;
+  Tensor wide(floats ? DataType::f64 : type == DataType::u64 ? type : DataType::i64, out.get_shape());
   for (std::size_t i = 0; i < out.get_size(); ++i) set_identity(reduction, x.get_size() > 0 ? wide : out, i);
   if (x.get_size() == 0 && reduction != Reduction::mean) return;
 
@@ -55,12 +56,13 @@ void Reduce::evaluate(Operands in, Tensor& out) const {
   selector::Walk{in[0].shape, {selector::broadcast_view(kept, in[0].shape)}}.for_each([&](const auto& at) {
     const auto i = static_cast<std::size_t>(at[0]);
     if (floats) return wide.set_float(i, combine.on_floats(wide.get_float(i), x.get_float(next++), 0));
-    wide.set_integer(i, combine.on_integers(wide.get_integer(i), x.get_integer(next++), 0));
+    wide.set_integer(i, combine.on(type)(wide.get_integer(i), x.get_integer(next++), 0));
   });
   const auto divisor = static_cast<std::int64_t>(reduction == Reduction::mean ? x.get_size() / out.get_size() : 1);
+  const auto divide = selector::operation("TruncatingDivide").on(type);
   for (std::size_t i = 0; i < out.get_size(); ++i) {
     if (floats) out.set_float(i, wide.get_float(i) / static_cast<double>(divisor));
-    if (!floats) out.set_integer(i, divisor == 0 ? 0 : wide.get_integer(i) / divisor);
+    if (!floats) out.set_integer(i, divide(wide.get_integer(i), divisor, 0));
   }
 }
 

@@ -105,7 +105,7 @@ void Scatter::evaluate(Operands in, Tensor& out) const {
       out.set_float(to, combine != nullptr ? combine->on_floats(out.get_float(to), update, 0) : update);
     } else {
       const std::int64_t update = in[2].value.get_integer(from);
-      out.set_integer(to, combine != nullptr ? combine->on_integers(out.get_integer(to), update, 0) : update);
+      out.set_integer(to, combine != nullptr ? combine->on(in[0].type)(out.get_integer(to), update, 0) : update);
     }
   });
 }

@@ -134,6 +134,15 @@ std::optional<SlicePrimitive::Cut> StridedSlice::cut(Operands in) const {
   return result;
 }
 
+SplitLengths::SplitLengths(std::vector<std::int64_t> lengths) {
+  if (const auto found = std::ranges::find(lengths, -1); found != lengths.end()) {
+    rest = found - lengths.begin();
+    *found = 0;
+  }
+  for (const std::int64_t length : as_sizes(lengths))
+    starts.push_back(std::min(starts.back() + length, max_elements + 1));
+}
+
 std::optional<SlicePrimitive::Cut> SplitPart::cut(Operands in) const {
   const std::int64_t given_axis = single_integer(in[1], "the axis");
   if (given_axis == unknown) return keeping_rank(std::vector<AxisRange>(in[0].shape.size()));
@@ -141,22 +150,19 @@ std::optional<SlicePrimitive::Cut> SplitPart::cut(Operands in) const {
   const std::int64_t size = in[0].shape[axis];
   std::vector<AxisRange> ranges = whole_axes(in[0].shape);
   ranges[axis] = {};
-  const auto count = static_cast<std::int64_t>(parts);
-  auto lengths = in.size() > 2 ? in[2].integers() : std::vector<std::int64_t>(parts, size / count);
-  if (!lengths || size == dynamic) return keeping_rank(ranges);
+  const auto given = in.size() > 2 ? in[2].integers() : std::nullopt;
+  if ((in.size() > 2 && !given) || size == dynamic) return keeping_rank(ranges);
 
-  if (lengths->size() != parts) fail("it has {} outputs and {} lengths", parts, lengths->size());
-  const auto rest = std::ranges::find(*lengths, -1);
-  const bool has_rest = rest != lengths->end();
-  if (has_rest) *rest = 0;
-  std::int64_t total = 0;
-  for (const std::int64_t length : as_sizes(*lengths)) total = std::min(total + length, size + 1);
-  if (has_rest ? total > size : total != size)
-    fail("an axis of size {} cannot be split into these {} parts", size, parts);
-  if (has_rest) *rest = size - total;
-  std::int64_t start = 0;
-  for (std::size_t i = 0; i < part; ++i) start += (*lengths)[i];
-  ranges[axis] = python_range(size, start, start + (*lengths)[part], 1);
+  const auto lengths = given ? std::make_shared<const SplitLengths>(*given) : fixed;
+  if (lengths && lengths->starts.size() != parts + 1)
+    fail("it has {} outputs and {} lengths", parts, lengths->starts.size() - 1);
+  const auto start = [&](std::size_t i) {
+    if (!lengths) return size / static_cast<std::int64_t>(parts) * static_cast<std::int64_t>(i);
+    const bool follows_rest = lengths->rest && i > *lengths->rest;
+    return lengths->starts[i] + (follows_rest ? std::max<std::int64_t>(size - lengths->starts.back(), 0) : 0);
+  };
+  if (start(parts) != size) fail("an axis of size {} cannot be split into these {} parts", size, parts);
+  ranges[axis] = python_range(size, start(part), start(part + 1), 1);
   return keeping_rank(ranges);
 }
 

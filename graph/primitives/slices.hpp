@@ -55,15 +55,27 @@ struct StridedSlice final : SlicePrimitive {
   Masks masks;
 };
 
+/// The lengths of a split's parts, of which one may be -1 for the rest.
+struct SplitLengths {
+  explicit SplitLengths(std::vector<std::int64_t> lengths);
+
+  /// Where each part starts and the last ends, if the rest is empty.
+  std::vector<std::int64_t> starts{0};
+  std::optional<std::size_t> rest;
+};
+
 /// One of the `parts` of a split. Inputs: the data, the axis, and unless the parts are equal their lengths (one may be
 /// -1).
 struct SplitPart final : SlicePrimitive {
-  SplitPart(std::size_t part, std::size_t parts) : part(part), parts(parts) {}
+  SplitPart(std::size_t part, std::size_t parts, std::shared_ptr<const SplitLengths> fixed = nullptr)
+      : part(part), parts(parts), fixed(std::move(fixed)) {}
   std::string_view name() const override { return "split"; }
   std::string details() const override { return fmt::format("part {} of {}", part + 1, parts); }
   std::optional<Cut> cut(Operands in) const override;
 
   std::size_t part, parts;
+  /// Stands in for the third input.
+  std::shared_ptr<const SplitLengths> fixed;
 };
 
 }  // namespace nibble::graph

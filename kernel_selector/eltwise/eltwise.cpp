@@ -5,14 +5,12 @@
 namespace nibble::selector {
 namespace {
 
-std::string_view number_type(DataType type) { return is_floating(type) ? "float" : "long"; }
-
 /// Turns `value`, of whatever C type, into a value of `type`.
 std::string convert(std::string_view value, DataType type, bool from_floats) {
   if (is_floating(type)) return fmt::format("(float)({})", value);
   if (type == DataType::boolean) return fmt::format("({}) != 0", value);
-  const std::string integer = fmt::format(fmt::runtime(from_floats ? "convert_long_sat({})" : "{}"), value);
-  return fmt::format("(STORED({}))({})", to_string(type), integer);
+  const std::string_view to_integer = !from_floats ? "" : type == DataType::u64 ? "float_to_u64" : "convert_long_sat";
+  return fmt::format("(STORED({}))({}({}))", to_string(type), to_integer, value);
 }
 
 std::string statements(const Eltwise& eltwise) {
@@ -21,12 +19,15 @@ std::string statements(const Eltwise& eltwise) {
   for (std::size_t i = 0; i < types.size(); ++i)
     code += fmt::format("const {0} v{1} = INPUT({1}); ", number_type(types[i]), i);
   for (const Step& step : eltwise.steps) {
-    const bool floats = computes_in_floats(*step.operation, types[step.operands.back()]);
+    const DataType operand = types[step.operands.back()];
+    const bool floats = computes_in_floats(*step.operation, operand);
     code += fmt::format("{} v{}; {{ ", number_type(step.type), types.size());
+    if (!floats) code += fmt::format("const bool is_signed = {}; ", operand != DataType::u64);
     for (std::size_t i = 0; i < step.operands.size(); ++i) {
-      code += fmt::format("const {} {} = v{}; ", floats ? "float" : "long", "abc"[i], step.operands[i]);
+      code += fmt::format("const {} {} = v{}; ", floats ? "float" : number_type(operand), "abc"[i], step.operands[i]);
     }
-    const std::string_view value = floats ? step.operation->float_code : step.operation->integer_code;
+    std::string value(floats ? step.operation->float_code : step.operation->integer_code);
+    if (rounds_result(*step.operation, operand)) value = fmt::format("rint((float)({}))", value);
     code += fmt::format("v{} = {}; }} ", types.size(), convert(value, step.type, floats));
     types.push_back(step.type);
   }

@@ -20,6 +20,11 @@ inline bool computes_in_floats(const Operation& operation, DataType operand) {
   return is_floating(operand) || operation.on_integers == nullptr;
 }
 
+/// Whether it does so for an integer, and rounds the result to the nearest.
+inline bool rounds_result(const Operation& operation, DataType operand) {
+  return !is_floating(operand) && operation.on_integers == nullptr && !operation.truncates;
+}
+
 /// An expression of inputs that are broadcast to one shape. Its last step is the output.
 struct Eltwise {
   static constexpr std::size_t max_inputs = 4;

@@ -32,21 +32,42 @@ double float_floor_mod(double a, double b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-int64_t integer_divide(int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? int64_t(0 - ulong(a)) : a / b; }
-int64_t integer_mod(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
-bool rounds_up(int64_t a, int64_t b) { return integer_mod(a, b) != 0 && (a < 0) != (b < 0); }
+ulong integer_divide(ulong a, ulong b, bool is_signed) {
+  if (b == 0) return 0;
+  return !is_signed ? a / b : int64_t(b) == -1 ? 0 - a : int64_t(a) / int64_t(b);
+}
 
-int64_t integer_power(int64_t a, int64_t b) {
-  if (b < 0) return a == 1 || a == -1 ? ((b & 1) != 0 ? a : 1) : 0;
+ulong integer_mod(ulong a, ulong b, bool is_signed) { return b == 0 ? 0 : a - integer_divide(a, b, is_signed) * b; }
+bool rounds_up(ulong a, ulong b, bool is_signed) {
+  return is_signed && int64_t(a ^ b) < 0 && integer_mod(a, b, true) != 0;
+}
+
+ulong integer_power(ulong a, ulong b, bool is_signed) {
+  if (is_signed && int64_t(b) < 0 && a != 1 && int64_t(a) != -1) return 0;
   ulong result = 1;
-  for (auto base = ulong(a); b != 0; b >>= 1, base *= base) result *= (b & 1) != 0 ? base : 1;
-  return int64_t(result);
+  for (; b != 0; b >>= 1, a *= a) result *= (b & 1) != 0 ? a : 1;
+  return result;
+}
+
+ulong nearest_root(ulong a) {
+  auto root = static_cast<ulong>(sqrt(static_cast<long double>(a)));
+  if (root > a / root) --root;
+  return root + (a - root * root > root ? 1 : 0);
 }
 
 #define OPERANDS(Type) [[maybe_unused]] Type a, [[maybe_unused]] Type b, [[maybe_unused]] Type c
 #define FLOATS(code) #code, [](OPERANDS(double)) { return static_cast<double>(code); }
-#define INTEGERS(code) #code, [](OPERANDS(int64_t)) { return static_cast<int64_t>(code); }
+#define ON(Type, code)                                                    \
+  [](int64_t x, int64_t y, int64_t z) {                                   \
+    return [](OPERANDS(auto)) {                                           \
+      [[maybe_unused]] constexpr bool is_signed = std::is_signed_v<Type>; \
+      return static_cast<int64_t>(code);                                  \
+    }(Type(x), Type(y), Type(z));                                         \
+  }
+#define INTEGERS(code) #code, ON(int64_t, code), ON(ulong, code)
 #define BOTH(code) FLOATS(code), INTEGERS(code)
+// The specification does not say how these round, and OpenVINO's reference truncates them.
+#define TRUNCATED(code) FLOATS(code), {}, nullptr, nullptr, true
 
 // Integer sums and products are unsigned, so that they wrap.
 // clang-format off
@@ -57,11 +78,11 @@ constexpr Operation table[]{
     {"Add", 2, like_operands, FLOATS(a + b), INTEGERS((ulong)a + (ulong)b)},
     {"Subtract", 2, like_operands, FLOATS(a - b), INTEGERS((ulong)a - (ulong)b)},
     {"Multiply", 2, like_operands, FLOATS(a * b), INTEGERS((ulong)a * (ulong)b)},
-    {"Divide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b) - (rounds_up(a, b) ? 1 : 0))},
-    {"TruncatingDivide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b))},
-    {"Mod", 2, like_operands, FLOATS(fmod(a, b)), INTEGERS(integer_mod(a, b))},
-    {"FloorMod", 2, like_operands, FLOATS(float_floor_mod(a, b)), INTEGERS(integer_mod(a, b) + (rounds_up(a, b) ? b : 0))},
-    {"Power", 2, like_operands, FLOATS(float_power(a, b)), INTEGERS(integer_power(a, b))},
+    {"Divide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b, is_signed) - (rounds_up(a, b, is_signed) ? 1 : 0))},
+    {"TruncatingDivide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b, is_signed))},
+    {"Mod", 2, like_operands, FLOATS(fmod(a, b)), INTEGERS(integer_mod(a, b, is_signed))},
+    {"FloorMod", 2, like_operands, FLOATS(float_floor_mod(a, b)), INTEGERS(integer_mod(a, b, is_signed) + (rounds_up(a, b, is_signed) ? b : 0))},
+    {"Power", 2, like_operands, FLOATS(float_power(a, b)), INTEGERS(integer_power(a, b, is_signed))},
     {"Maximum", 2, like_operands, FLOATS(a > b || isnan(a) ? a : b), INTEGERS(a > b ? a : b)},
     {"Minimum", 2, like_operands, FLOATS(a < b || isnan(a) ? a : b), INTEGERS(a < b ? a : b)},
     {"SquaredDifference", 2, like_operands, FLOATS((a - b) * (a - b)), INTEGERS(((ulong)a - (ulong)b) * ((ulong)a - (ulong)b))},
@@ -93,14 +114,14 @@ constexpr Operation table[]{
     {"Ceiling", 1, like_operands, FLOATS(ceil(a)), INTEGERS(a)},
     {"RoundHalfToEven", 1, like_operands, FLOATS(rint(a)), INTEGERS(a)},
     {"RoundHalfAwayFromZero", 1, like_operands, FLOATS(round(a)), INTEGERS(a)},
-    {"Sqrt", 1, like_operands, FLOATS(sqrt(a))},
-    {"Exp", 1, like_operands, FLOATS(exp(a))},
-    {"Log", 1, like_operands, FLOATS(log(a))},
+    {"Sqrt", 1, like_operands, FLOATS(sqrt(a)), INTEGERS(a > 0 ? nearest_root(a) : 0)},
+    {"Exp", 1, like_operands, TRUNCATED(exp(a))},
+    {"Log", 1, like_operands, TRUNCATED(log(a))},
     {"Erf", 1, like_operands, FLOATS(erf(a))},
-    {"Sin", 1, like_operands, FLOATS(sin(a))},
+    {"Sin", 1, like_operands, TRUNCATED(sin(a))},
     {"Cos", 1, like_operands, FLOATS(cos(a))},
     {"Tan", 1, like_operands, FLOATS(tan(a))},
-    {"Asin", 1, like_operands, FLOATS(asin(a))},
+    {"Asin", 1, like_operands, TRUNCATED(asin(a))},
     {"Acos", 1, like_operands, FLOATS(acos(a))},
     {"Atan", 1, like_operands, FLOATS(atan(a))},
     {"Sinh", 1, like_operands, FLOATS(sinh(a))},

@@ -1,6 +1,7 @@
 #include "kernel_selector/pool/pool.hpp"
 
 #include "base/arithmetic.hpp"
+#include "kernel_selector/eltwise/operations.hpp"
 
 namespace nibble::selector {
 namespace {
@@ -13,7 +14,8 @@ std::string lowest_value(DataType type) {
 Plan plan(const Pool& pool, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Launch launch("pool", device, Tier::portable, plain_group_size(device));
   const std::int64_t run = device.gpu || pool.adaptive ? 1 : 64;
-  launch.defines.arithmetic(pool.type).text("LOWEST", lowest_value(pool.type)).integer("RUN", run);
+  launch.defines.type("TYPE", pool.type).text("NUMBER", number_type(pool.type));
+  launch.defines.text("LOWEST", lowest_value(pool.type)).integer("RUN", run);
   launch.defines.boolean("MEAN", pool.kind != Pool::Kind::largest)
       .boolean("COUNTS_PADDING", pool.kind == Pool::Kind::mean_with_padding)
       .boolean("ADAPTIVE", pool.adaptive);

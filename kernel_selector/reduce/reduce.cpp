@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "kernel_selector/eltwise/operations.hpp"
 
 namespace nibble::selector {
 namespace {
@@ -174,7 +175,7 @@ std::string extreme(DataType type, bool lowest) {
 void define_reduction(Defines& defines, Reduction reduction, DataType type, DataType output_type, DataType index_type) {
   using enum Reduction;
   defines.type("TYPE", type).type("OUTPUT_TYPE", output_type);
-  defines.text("NUMBER", is_floating(type) ? "float" : type == DataType::u64 ? "ulong" : "long");
+  defines.text("NUMBER", number_type(type));
   if (reduction == argmax || reduction == argmin) defines.type("INDEX_TYPE", index_type);
   if (reduction == sum || reduction == mean || reduction == product) {
     defines.text("COMBINE(a, b)", reduction == product ? "a * b" : "a + b")

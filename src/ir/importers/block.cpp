@@ -115,8 +115,9 @@ Value batch_to_space(Layer& layer) {
     merge_axes(sizes(x, 1, x.size()), blocks, 0, split, order, shape);
     return regrouped(x, split, order, shape);
   });
-  return padded(layer, layer.add(move, {layer.inputs[0], layer.inputs[1]}),
-                layer.eltwise("Negative", {layer.inputs[2]}), layer.eltwise("Negative", {layer.inputs[3]}));
+  const auto cropped = [&](Value crops) { return layer.eltwise("Negative", {layer.convert(crops, DataType::i64)}); };
+  return padded(layer, layer.add(move, {layer.inputs[0], layer.inputs[1]}), cropped(layer.inputs[2]),
+                cropped(layer.inputs[3]));
 }
 
 Restride shuffle_channels(const Layer& layer) {

@@ -94,6 +94,14 @@ Value inverse_erf(Layer& layer) {
   return x * (w < 5.0).pick(centre, w.apply("IsInf").pick(w, tail));
 }
 
+/// Of an integer other than 0, the specification makes it the end of the type's range.
+Value inverse_tanh(Layer& layer) {
+  const Formula x{&layer, layer.inputs[0]};
+  if (is_floating(x.value.type())) return x.apply("Atanh");
+  const auto end = [&](double side) { return x.number(within_type(side * 0x1p64, x.value.type())); };
+  return (x < 0.0).pick(end(-1), (x < 1.0).pick(x, end(1)));
+}
+
 bool is_our_own(std::string_view name) {
   constexpr std::array names{"TruncatingDivide", "RoundHalfToEven", "RoundHalfAwayFromZero", "ExponentialUnit", "Silu",
                              "GeluErf",          "GeluTanh"};
@@ -134,6 +142,7 @@ std::vector<Importer> elementwise_importers() {
              layer.eltwise("Add", {layer.eltwise("Multiply", {layer.inputs[0], layer.inputs[1]}), layer.inputs[2]}), 0,
              1);
        })},
+      {"Atanh", 1, 1, single(inverse_tanh)},
       {"ErfInv", 1, 1, single(inverse_erf)},
       {"Xor", 2, 2, elementwise([](const Layer&) { return "LogicalXor"; })},
       {"FakeQuantize", 5, 5, single(fake_quantize)},

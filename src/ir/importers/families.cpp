@@ -9,6 +9,18 @@
 
 namespace nibble::ir {
 
+Value as_positions(Layer& layer, Value value) {
+  if (value.type() != DataType::u64) return value;
+  const Value farthest = layer.convert(layer.model.graph.scalar(DataType::i64, 0x1p63), DataType::u64);
+  return layer.convert(layer.eltwise("Minimum", {value, farthest}), DataType::i64);
+}
+
+Values inputs_with_positions(Layer& layer, const std::vector<std::size_t>& positions) {
+  Values inputs = layer.inputs;
+  for (const std::size_t i : positions) inputs.at(i) = as_positions(layer, inputs.at(i));
+  return inputs;
+}
+
 double within_type(double value, DataType type) {
   if (is_floating(type)) return value;
   const double end = std::ldexp(1, bit_width(type) - (is_signed_integer(type) ? 1 : 0));

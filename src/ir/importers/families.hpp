@@ -12,15 +12,22 @@ using Values = std::vector<Value>;
 
 inline constexpr std::size_t any_number = 1 << 16;
 
-/// A layer that is one primitive on the same inputs.
+/// Positions as primitives read them, which is signed: a u64 beyond i64 must lie far out, not count from the end.
+Value as_positions(Layer& layer, Value value);
+/// The layer's inputs, with that done to those that `positions` lists.
+Values inputs_with_positions(Layer& layer, const std::vector<std::size_t>& positions);
+
+/// A layer that is one primitive on the same inputs, of which `positions` lists the indices and bounds.
 template <class Make>
-auto direct(Make make) {
-  return [make](Layer& layer) { return Values{layer.add(make(layer), layer.inputs)}; };
+auto direct(Make make, const std::vector<std::size_t>& positions = {}) {
+  return [make, positions](Layer& layer) {
+    return Values{layer.add(make(layer), inputs_with_positions(layer, positions))};
+  };
 }
 
 template <class P>
-auto direct() {
-  return direct([](const Layer&) { return P(); });
+auto direct(const std::vector<std::size_t>& positions = {}) {
+  return direct([](const Layer&) { return P(); }, positions);
 }
 
 /// A layer with one output.

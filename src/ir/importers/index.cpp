@@ -2,8 +2,8 @@
 
 #include "graph/primitives/gather.hpp"
 #include "graph/primitives/host_table.hpp"
-#include "graph/primitives/reduce.hpp"
 #include "graph/primitives/scatter.hpp"
+#include "graph/primitives/search_sorted.hpp"
 #include "graph/primitives/views.hpp"
 #include "kernel_selector/walk.hpp"
 #include "src/ir/importers/families.hpp"
@@ -17,10 +17,10 @@ auto scatter(Scatter::Kind kind) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
     constexpr std::array<double, operations.size()> identities{0, 0, 0, 1, infinity, -infinity, 0};
     const std::size_t chosen = layer.choice("reduction", {"none", "sum", "sub", "prod", "min", "max", "mean"});
-    if (chosen == 0) return layer.add(Scatter(kind), layer.inputs);
+    Values inputs = inputs_with_positions(layer, {1});
+    if (chosen == 0) return layer.add(Scatter(kind), inputs);
 
     const auto apply = [&](Value data, Value updates, const selector::Operation* combine) {
-      Values inputs = layer.inputs;
       inputs[0] = data;
       inputs[2] = updates;
       return layer.add(Scatter(kind, combine), inputs);
@@ -39,7 +39,7 @@ auto scatter(Scatter::Kind kind) {
 
 Value gather_tuples(Layer& layer) {
   const std::int64_t shared = layer.integer("batch_dims", 0);
-  const Value picked = layer.add(Pick(Scatter::Kind::tuples, shared), layer.inputs);
+  const Value picked = layer.add(Pick(Scatter::Kind::tuples, shared), inputs_with_positions(layer, {1}));
   if (layer.opset() >= 8 || shared < 2) return picked;
   // The first version joins the shared axes into one.
   return layer.reshape(picked, rank_of(picked) == dynamic ? dynamic : rank_of(picked) - shared + 1, {picked}, {},
@@ -74,7 +74,8 @@ Value reverse_sequence(Layer& layer) {
 
 Value one_hot(Layer& layer) {
   const std::int64_t axis = layer.integer("axis");
-  Value indices = layer.add(Unsqueeze(), {layer.convert(layer.inputs[0], DataType::i64), layer.list({axis})});
+  Value indices =
+      layer.add(Unsqueeze(), {layer.convert(as_positions(layer, layer.inputs[0]), DataType::i64), layer.list({axis})});
   if (layer.choice("negative_indices_mode", {"ignore_negative", "normalize"}) == 1) {
     const Value from_end = layer.eltwise("Add", {indices, layer.convert(layer.inputs[1], DataType::i64)});
     indices =
@@ -93,29 +94,17 @@ Value one_hot(Layer& layer) {
                                   layer.inputs[2], layer.inputs[3]});
 }
 
-/// How many of the sorted `bounds`, along their last axis, lie before each value.
-Value count_below(Layer& layer, Value values, Value bounds, bool strictly) {
-  const DataType common = is_floating(values.type()) || is_floating(bounds.type()) ? DataType::f32 : DataType::i64;
-  const Value across = layer.add(Unsqueeze(), {layer.convert(values, common), layer.list({-1})});
-  const Value before = layer.eltwise(strictly ? "Less" : "LessEqual", {layer.convert(bounds, common), across});
-  return layer.add(Reduce(Reduction::sum, false),
-                   {layer.convert(before, layer.index_type("output_type", DataType::i64)), layer.list({-1})});
-}
-
-Value search_sorted(Layer& layer) {
-  const Value bounds = layer.inputs[0];
-  return count_below(layer, layer.inputs[1],
-                     rank_of(bounds) == 1 ? bounds : layer.add(Unsqueeze(), {bounds, layer.list({-2})}),
-                     !layer.flag("right_mode", false));
+Value search_sorted(Layer& layer, Value bounds, Value values, bool counts_equal) {
+  return layer.add(SearchSorted(counts_equal, layer.index_type("output_type", DataType::i64)), {bounds, values});
 }
 
 }  // namespace
 
 std::vector<Importer> index_importers() {
   return {
-      {"Gather", 3, 3, direct([](const Layer& layer) { return Gather(layer.integer("batch_dims", 0)); })},
+      {"Gather", 3, 3, direct([](const Layer& layer) { return Gather(layer.integer("batch_dims", 0)); }, {1})},
       {"GatherElements", 2, 2,
-       direct([](const Layer& layer) { return Pick(Scatter::Kind::elements, layer.integer("axis")); })},
+       direct([](const Layer& layer) { return Pick(Scatter::Kind::elements, layer.integer("axis")); }, {1})},
       {"GatherND", 2, 2, single(gather_tuples)},
       {"ScatterUpdate", 4, 4, scatter(Scatter::Kind::slices)},
       {"ScatterElementsUpdate", 4, 4, scatter(Scatter::Kind::elements)},
@@ -123,9 +112,11 @@ std::vector<Importer> index_importers() {
       {"ReverseSequence", 2, 2, single(reverse_sequence)},
       {"OneHot", 4, 4, single(one_hot)},
       {"Bucketize", 2, 2, single([](Layer& layer) {
-         return count_below(layer, layer.inputs[0], layer.inputs[1], layer.flag("with_right_bound", true));
+         return search_sorted(layer, layer.inputs[1], layer.inputs[0], !layer.flag("with_right_bound", true));
        })},
-      {"SearchSorted", 2, 2, single(search_sorted)},
+      {"SearchSorted", 2, 2, single([](Layer& layer) {
+         return search_sorted(layer, layer.inputs[0], layer.inputs[1], layer.flag("right_mode", false));
+       })},
   };
 }
 

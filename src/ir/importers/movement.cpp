@@ -10,9 +10,30 @@ Values split(Layer& layer) {
   if (layer.inputs.size() == 2 && std::cmp_not_equal(layer.integer("num_splits"), layer.outputs)) {
     fail("it splits into {} parts and has {} outputs", layer.integer("num_splits"), layer.outputs);
   }
+  Values inputs = layer.inputs;
+  // Each part would go through all the lengths again, so constant ones are added up here.
+  const auto lengths = inputs.size() > 2 && inputs[2]->known
+                           ? Operand{nullptr, inputs[2].type(), *inputs[2]->shape, inputs[2]->known}.integers()
+                           : std::nullopt;
+  const auto fixed = lengths ? std::make_shared<const SplitLengths>(*lengths) : nullptr;
+  if (fixed) inputs.pop_back();
   Values parts;
-  for (std::size_t i = 0; i < layer.outputs; ++i) parts.push_back(layer.add(SplitPart(i, layer.outputs), layer.inputs));
+  for (std::size_t i = 0; i < layer.outputs; ++i)
+    parts.push_back(layer.add(SplitPart(i, layer.outputs, fixed), inputs));
   return parts;
+}
+
+/// Passes search a node's inputs for each of them that they rewrite, so thousands are joined in two rounds.
+Value concat(Layer& layer) {
+  constexpr std::ptrdiff_t most_parts = 256;
+  const Concat primitive(layer.integer("axis"));
+  if (std::ssize(layer.inputs) <= most_parts) return layer.add(primitive, layer.inputs);
+  Values groups;
+  for (auto first = layer.inputs.begin(); first != layer.inputs.end();) {
+    const auto end = first + std::min(most_parts, layer.inputs.end() - first);
+    groups.push_back(layer.add(primitive, {std::exchange(first, end), end}));
+  }
+  return layer.add(primitive, groups);
 }
 
 Value pad(Layer& layer) {
@@ -36,16 +57,20 @@ std::vector<Importer> movement_importers() {
       {"Broadcast", 2, 3, direct([](const Layer& layer) {
          return Broadcast(Broadcast::Mode(layer.choice("mode", {"numpy", "bidirectional", "explicit"})));
        })},
-      {"Concat", 1, any_number, direct([](const Layer& layer) { return Concat(layer.integer("axis")); })},
-      {"Slice", 4, 5, direct<Slice>()},
-      {"StridedSlice", 3, 4, direct([](const Layer& layer) {
-         return StridedSlice({layer.integers("begin_mask"), layer.integers("end_mask"), layer.integers("new_axis_mask"),
-                              layer.integers("shrink_axis_mask"), layer.integers("ellipsis_mask")});
-       })},
+      {"Concat", 1, any_number, single(concat)},
+      {"Slice", 4, 5, direct<Slice>({1, 2, 3})},
+      {"StridedSlice", 3, 4,
+       direct(
+           [](const Layer& layer) {
+             return StridedSlice({layer.integers("begin_mask"), layer.integers("end_mask"),
+                                  layer.integers("new_axis_mask"), layer.integers("shrink_axis_mask"),
+                                  layer.integers("ellipsis_mask")});
+           },
+           {1, 2})},
       {"Split", 2, 2, split},
       {"VariadicSplit", 3, 3, split},
 
-      {"SliceScatter", 5, 6, direct<SliceScatter>()},
+      {"SliceScatter", 5, 6, direct<SliceScatter>({2, 3, 4})},
       {"Pad", 3, 4, single(pad)},
       {"Roll", 3, 3, direct<Roll>()},
       {"Reverse", 2, 2, direct<Reverse>()},

@@ -6,6 +6,7 @@
 #include "graph/primitives/host_table.hpp"
 #include "graph/primitives/reduce.hpp"
 #include "graph/primitives/shifts.hpp"
+#include "src/ir/formula.hpp"
 #include "src/ir/importers/families.hpp"
 #include "src/ir/interpolation.hpp"
 
@@ -56,6 +57,12 @@ std::pair<std::int64_t, float> resized(Operands in, std::size_t nth, bool by_sca
   return {static_cast<std::int64_t>(out), by_scales ? given : out / size};
 }
 
+/// The nearest integer of that type. f32 holds its lowest value, but not always its highest.
+Value saturated(Layer& layer, Value x, DataType type) {
+  const Formula above = Formula{&layer, x}.apply("RoundHalfToEven").apply("Maximum", within_type(-0x1p64, type));
+  return above.as(type == DataType::u64 ? type : DataType::i64).apply("Minimum", within_type(0x1p64, type)).as(type);
+}
+
 Value interpolate(Layer& layer) {
   const bool first_version = layer.has("axes");
   const bool by_scales = layer.choice("shape_calculation_mode", {"sizes", "scales"}) == 1;
@@ -73,7 +80,8 @@ Value interpolate(Layer& layer) {
 
   const Interpolation rule = interpolation_of(layer, first_version);
   const Value x = with_pads(layer, layer.inputs[0]);
-  Value result = layer.convert(x, DataType::f32);
+  // The nearest element is only picked, and f32 would round a large integer.
+  Value result = rule.mode == Interpolation::Mode::nearest ? x : layer.convert(x, DataType::f32);
   for (std::int64_t nth = count; nth-- > 0;) {
     result = resample(layer, result, axes, nth, x, {target}, [=](Operands in, std::size_t axis) {
       bool any_shrinks = false;
@@ -83,10 +91,7 @@ Value interpolate(Layer& layer) {
       return rule.taps(in[0].shape[axis], size, scale, any_shrinks);
     });
   }
-  if (is_floating(x.type())) return result;
-  return layer.convert(clamped(layer, layer.eltwise("RoundHalfToEven", {result}), within_type(-1e30, x.type()),
-                               within_type(1e30, x.type())),
-                       x.type());
+  return result.type() == x.type() ? result : saturated(layer, result, x.type());
 }
 
 /// The positions [out, taps] that `all` name, or their weights with `inner` axes of size 1 behind.
@@ -137,7 +142,8 @@ Value resample(Layer& layer, Value x, Value axes, std::int64_t nth, Value like, 
   const Value gathered = layer.add(Gather(), {x, table(false, lines), axis_plus(0)});
   const Value weights =
       table(true, is_fixed ? std::optional(joined(lines, Shape(like->shape->size() - fixed - 1, 1))) : std::nullopt);
-  return layer.add(Reduce(Reduction::sum, false), {layer.eltwise("Multiply", {gathered, weights}), axis_plus(1)});
+  return layer.add(Reduce(Reduction::sum, false),
+                   {layer.eltwise("Multiply", {gathered, layer.convert(weights, x.type())}), axis_plus(1)});
 }
 
 std::vector<Importer> resampling_importers() {

@@ -1,7 +1,9 @@
 // Layers that search through their data, which the host does.
 #include <algorithm>
 #include <compare>
+#include <numeric>
 
+#include "base/elements.hpp"
 #include "graph/primitives/gather.hpp"
 #include "graph/primitives/host_table.hpp"
 #include "graph/primitives/views.hpp"
@@ -34,25 +36,30 @@ struct Distinct {
   Shape firsts, inverse, counts;
 
   Distinct(const Operand& data, std::size_t axis, bool sorted) : inverse(static_cast<std::size_t>(data.shape[axis])) {
-    // A long double holds every f32 and every i64.
-    using Slice = std::vector<long double>;
-    const auto before = [](const Slice& a, const Slice& b) {
-      return std::lexicographical_compare_three_way(a.begin(), a.end(), b.begin(), b.end(), std::weak_order) < 0;
-    };
-    std::vector<Slice> slices(inverse.size());
     const auto inner = static_cast<std::size_t>(product(data.shape, axis + 1, data.shape.size()));
-    for (std::size_t i = 0; i < data.value.get_size(); ++i) {
-      slices[i / inner % slices.size()].push_back(
-          is_floating(data.type) ? data.value.get_float(i) : static_cast<long double>(data.value.get_integer(i)));
-    }
-    std::map<Slice, Shape, decltype(before)> places;
-    for (std::size_t i = 0; i < slices.size(); ++i) places[slices[i]].push_back(static_cast<std::int64_t>(i));
-    std::vector<Shape> groups;
-    for (const auto& [slice, group] : places) groups.push_back(group);
-    if (!sorted) std::ranges::sort(groups);
-    for (const Shape& group : groups) {
-      for (const std::int64_t place : group) inverse[static_cast<std::size_t>(place)] = std::ssize(firsts);
-      firsts.push_back(group[0]);
+    const std::size_t length = inverse.empty() ? 0 : data.value.get_size() / inverse.size();
+    std::vector<long double> slices(data.value.get_size());
+    for (std::size_t i = 0; i < slices.size(); ++i)
+      slices[i / inner % inverse.size() * length + i / inner / inverse.size() * inner + i % inner] =
+          exact_element(data.value, i);
+    const auto before = [&](std::size_t a, std::size_t b) {
+      const long double* first = slices.data() + a * length;
+      const long double* second = slices.data() + b * length;
+      return std::lexicographical_compare_three_way(first, first + length, second, second + length, std::weak_order) <
+             0;
+    };
+    std::vector<std::size_t> order(inverse.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, before);
+
+    std::vector<std::span<const std::size_t>> groups;
+    for (auto first = order.cbegin(); first != order.cend(); first += std::ssize(groups.back()))
+      groups.emplace_back(first,
+                          std::find_if(first, order.cend(), [&](std::size_t other) { return before(*first, other); }));
+    if (!sorted) std::ranges::sort(groups, {}, [](const auto& group) { return group[0]; });
+    for (const auto& group : groups) {
+      for (const std::size_t place : group) inverse[place] = std::ssize(firsts);
+      firsts.push_back(static_cast<std::int64_t>(group[0]));
       counts.push_back(std::ssize(group));
     }
   }
@@ -87,7 +94,7 @@ HostTable gather_tree(const Layer& layer) {
         const Shape& shape = in[0].shape;
         if (shape.size() != 3 || in[1].shape != shape || in[2].shape != Shape{shape[1]} || in[3].value.get_size() != 1)
           fail("its inputs do not fit tokens of shape {}", to_string(shape));
-        const double end = in[3].value.get_float(0);
+        const long double end = exact_element(in[3].value, 0);
         Tensor tokens = new_table(in[0].type, shape);
         for (std::int64_t line = 0; tokens.get_size() > 0 && line < shape[1] * shape[2]; ++line) {
           const std::int64_t sequence = line / shape[2];
@@ -99,10 +106,10 @@ HostTable gather_tree(const Layer& layer) {
           const std::int64_t length =
               std::clamp<std::int64_t>(in[2].value.get_integer(static_cast<std::size_t>(sequence)), 0, shape[0]);
           for (std::int64_t step = length, beam = own; step-- > 0; beam = in[1].value.get_integer(at(step, beam)))
-            tokens.set_float(at(step, own), in[0].value.get_float(at(step, beam)));
+            convert_element(in[0].value, at(step, beam), tokens, at(step, own));
           for (std::int64_t step = 0; step < shape[0]; ++step) {
-            if (step >= length || (step > 0 && tokens.get_float(at(step - 1, own)) == end))
-              tokens.set_float(at(step, own), end);
+            if (step >= length || (step > 0 && exact_element(tokens, at(step - 1, own)) == end))
+              convert_element(in[3].value, 0, tokens, at(step, own));
           }
         }
         return tokens;
