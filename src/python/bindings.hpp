@@ -11,8 +11,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <mutex>
+#include <tuple>
 
 #include "nibble/nibble.hpp"
+#include "src/python/gil.hpp"
 
 /// The extension nibble._core. nibble/_core.pyi describes it, and nibble/runtime.py gives it OpenVINO's conveniences.
 namespace nibble::python {
@@ -28,25 +30,36 @@ nb::object to_array(const Tensor& tensor);
 /// A name from a model, which need not be valid UTF-8.
 nb::str to_text(std::string_view text);
 
-/// Holds a Python function so that any thread may copy and drop it. Calling it needs the GIL.
+/// Holds a Python function so that any thread may copy and drop it. Calling it needs a Callback and the GIL.
 std::shared_ptr<nb::callable> shared(nb::callable function);
+
+/// Asks an object's work to end, from any thread, and returns whether what runs in the background has.
+bool stop(InferRequest& request, std::recursive_mutex& mutex);
+bool stop(Generator& generator, std::recursive_mutex& mutex);
+bool stop(Kernels& kernels, std::recursive_mutex& mutex);
 
 /// An object that one thread at a time may use, and that is used and destroyed without the GIL.
 template <class T>
 class Locked {
  public:
   explicit Locked(T object, std::shared_ptr<std::recursive_mutex> mutex = std::make_shared<std::recursive_mutex>())
-      : object_(std::make_unique<T>(std::move(object))), mutex_(std::move(mutex)) {}
+      : object_(std::make_unique<T>(std::move(object))), mutex_(std::move(mutex)) {
+    if constexpr (requires { stop(*object_, *mutex_); }) {
+      at_exit_ = std::make_unique<StoppedAtExit>([held = object_.get(), lock = mutex_] { return stop(*held, *lock); });
+    }
+  }
   Locked(Locked&&) noexcept = default;
   ~Locked() {
     if (!object_) return;
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
+    at_exit_.reset();
+    if (has_abandoned_callback()) std::ignore = object_.release();
     object_.reset();
   }
 
   template <class Action>
   auto use(const Action& action) {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     const std::scoped_lock lock(*mutex_);
     return action(*object_);
   }
@@ -58,20 +71,36 @@ class Locked {
  private:
   std::unique_ptr<T> object_;
   std::shared_ptr<std::recursive_mutex> mutex_;
+  std::unique_ptr<StoppedAtExit> at_exit_;
 };
+
+/// An argument on its way from Python. A function among them calls back into it.
+template <class T>
+const T& passed(const T& argument) {
+  return argument;
+}
+
+template <class Result, class... Args>
+std::function<Result(Args...)> passed(const std::function<Result(Args...)>& function) {
+  if (!function) return {};
+  return [function](Args... args) {
+    const Callback callback;
+    return function(args...);
+  };
+}
 
 /// A method of T as a function of Locked<T>.
 template <class T, class Result, class... Args>
 auto locked(Result (T::*method)(Args...)) {
   return [method](Locked<T>& self, Args... args) {
-    return self.use([&](T& object) { return (object.*method)(args...); });
+    return self.use([&](T& object) { return (object.*method)(passed(args)...); });
   };
 }
 
 template <class T, class Result, class... Args>
 auto locked(Result (T::*method)(Args...) const) {
   return [method](Locked<T>& self, Args... args) {
-    return self.use([&](T& object) { return (object.*method)(args...); });
+    return self.use([&](T& object) { return (object.*method)(passed(args)...); });
   };
 }
 

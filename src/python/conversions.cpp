@@ -21,6 +21,7 @@ void read(nb::handle value, T& field) {
 }  // namespace
 
 Tensor to_tensor(nb::handle given, const std::optional<std::string>& type) {
+  const PythonCall in_numpy;
   const nb::object asarray = nb::module_::import_("numpy").attr("asarray");
   const nb::object dtype = asarray(given).attr("dtype");
   const auto kind = nb::cast<std::string>(dtype.attr("kind"));
@@ -35,6 +36,7 @@ Tensor to_tensor(nb::handle given, const std::optional<std::string>& type) {
 nb::object to_array(const Tensor& tensor) {
   const DataType type = tensor.get_element_type();
   if (type == DataType::bf16) return to_array(graph::converted(tensor, DataType::f32));
+  const PythonCall in_numpy;
   using enum nb::dlpack::dtype_code;
   const auto code = type == DataType::boolean ? Bool : is_floating(type) ? Float : is_signed_integer(type) ? Int : UInt;
   const std::vector<std::size_t> shape(tensor.get_shape().begin(), tensor.get_shape().end());
@@ -51,9 +53,13 @@ nb::str to_text(std::string_view text) {
 
 std::shared_ptr<nb::callable> shared(nb::callable function) {
   return {new nb::callable(std::move(function)), [](nb::callable* held) {
-            if (!nb::is_alive()) return;
-            const nb::gil_scoped_acquire acquired;
-            delete held;
+            try {
+              const Callback callback;
+              const nb::gil_scoped_acquire acquired;
+              delete held;
+            } catch (const Cancelled&) {
+              // The process ends, and Python can no longer be entered.
+            }
           }};
 }
 
@@ -80,6 +86,7 @@ Options to_options(const nb::dict& given) {
        [&](nb::handle value) {
          options.progress = [report = shared(nb::cast<nb::callable>(value))](std::string_view stage, std::size_t done,
                                                                              std::size_t total) {
+           const Callback callback;
            const nb::gil_scoped_acquire acquired;
            (*report)(stage, done, total);
          };

@@ -16,6 +16,16 @@ Reduction reduction_named(const std::string& name) {
 
 }  // namespace
 
+bool stop(Kernels& kernels, std::recursive_mutex& mutex) {
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  try {
+    if (lock) kernels.finish();
+  } catch (const Error&) {
+    // What failed is no longer running.
+  }
+  return lock.owns_lock();
+}
+
 void bind_kernels(nb::module_& module) {
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def_prop_ro("element_type", [](const DeviceTensor& self) { return to_string(self.get_element_type()); })

@@ -4,18 +4,15 @@ namespace nibble::python {
 namespace {
 
 using Request = Locked<InferRequest>;
-using Released = nb::call_guard<nb::gil_scoped_release>;
+using Released = nb::call_guard<WithoutGil>;
 
-void set_callback(Request& self, std::optional<nb::callable> function) {
-  std::function<void(std::exception_ptr)> callback;
-  if (function) {
-    callback = [held = shared(std::move(*function))](const std::exception_ptr& failure) {
-      if (failure || !nb::is_alive()) return;
-      const nb::gil_scoped_acquire acquired;
-      (*held)();
-    };
-  }
-  self.use([&](InferRequest& request) { request.set_callback(callback); });
+void set_callback(Request& self, nb::callable function) {
+  const auto on_end = [held = shared(std::move(function))](const std::exception_ptr& failure) {
+    const Callback callback;
+    const nb::gil_scoped_acquire acquired;
+    (*held)(!failure);
+  };
+  self.use([&](InferRequest& request) { request.set_callback(on_end); });
 }
 
 void bind_requests(nb::module_& module) {
@@ -50,7 +47,7 @@ void bind_requests(nb::module_& module) {
             return self.unlocked().wait_for(std::chrono::milliseconds(milliseconds));
           },
           Released())
-      .def("set_callback", set_callback, "callback"_a.none())
+      .def("set_callback", set_callback)
       .def("cancel", [](Request& self) { self.unlocked().cancel(); })
       .def("query_state",
            [](Request& self) {
@@ -101,6 +98,20 @@ void bind_generator(nb::module_& module) {
 
 }  // namespace
 
+bool stop(InferRequest& request, std::recursive_mutex& /*mutex*/) {
+  request.cancel();
+  try {
+    return request.wait_for({});
+  } catch (const std::exception&) {
+    return true;
+  }
+}
+
+bool stop(Generator& generator, std::recursive_mutex& /*mutex*/) {
+  generator.request().cancel();
+  return true;
+}
+
 void bind_models(nb::module_& module) {
   bind_requests(module);
   bind_generator(module);
@@ -130,13 +141,13 @@ void bind_models(nb::module_& module) {
       "device_info", [](const std::string& device) { return Core().get_device_info(device); }, Released());
   module.def("compile_model", [](const std::filesystem::path& model, const std::string& device, const nb::dict& given) {
     const Options options = to_options(given);
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return Core().compile_model(model, device, options);
   });
   module.def("explain", [](const std::filesystem::path& model, const std::string& device, const nb::dict& given,
                            const std::map<std::string, Shape>& shapes) {
     const Options options = to_options(given);
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return Core().explain(model, device, options, shapes);
   });
 }

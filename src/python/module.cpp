@@ -59,8 +59,9 @@ void bind_reports(nb::module_& module) {
 }
 
 NB_MODULE(_core, module) {
-  // A request whose callback refers to it lives until the interpreter ends.
+  // What a daemon thread holds is never freed.
   nb::set_leak_warnings(false);
+  stop_threads_at_exit();
   module.attr("version") = NIBBLE_VERSION;
   const nb::object error = add_exception<Error>(module, "Error", PyExc_RuntimeError);
   add_exception<OutOfMemory>(module, "OutOfMemory", error);

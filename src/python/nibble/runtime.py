@@ -2,7 +2,10 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +63,17 @@ class Outputs(Mapping[Key, NDArray[Any]]):
         return list(self._arrays)
 
 
+@dataclass
+class _Callback:
+    call: Callable[[], object] | None = None
+
+
+def _finish_inference(running: deque[_Callback], succeeded: bool) -> None:
+    call = running.popleft().call
+    if succeeded and call is not None:
+        call()
+
+
 class InferRequest:
     """Runs a compiled model on a queue and a state of its own. Inputs are copied, and outputs are the caller's."""
 
@@ -67,6 +81,11 @@ class InferRequest:
         self._request = model.create_infer_request()
         self._inputs, self._outputs = model.inputs, model.outputs
         self._lock = threading.RLock()
+        # The garbage collector cannot see what the extension holds, and a callback may refer to its request. So the
+        # extension reaches the callback only while an inference runs.
+        self._callback = _Callback()
+        self._running: deque[_Callback] = deque()
+        self._request.set_callback(partial(_finish_inference, self._running))
 
     def set_tensor(self, key: Key, value: ArrayLike) -> None:
         position, array = _position(self._inputs, key, "input"), np.asarray(value)
@@ -99,7 +118,12 @@ class InferRequest:
     def start_async(self, inputs: Inputs | None = None) -> None:
         with self._lock:
             self._set(inputs)
-            self._request.start_async()
+            self._running.append(self._callback)
+            try:
+                self._request.start_async()
+            except Error:
+                self._running.pop()
+                raise
 
     def wait(self) -> None:
         """Raises what the inference or its callback raised."""
@@ -112,7 +136,7 @@ class InferRequest:
 
     def set_callback(self, callback: Callable[[Any], object] | None, userdata: object = None) -> None:
         """`callback(userdata)` runs on the request's thread after each asynchronous inference that succeeds."""
-        self._request.set_callback(None if callback is None else lambda: callback(userdata))
+        self._callback.call = None if callback is None else partial(callback, userdata)
 
     def cancel(self) -> None:
         self._request.cancel()
