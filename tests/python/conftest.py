@@ -1,9 +1,13 @@
 """The tests need the package importable, and the command `nibble` on the PATH."""
 
+import io
 import json
 import subprocess
 
 import pytest
+from released_support import scripted_model
+
+from nibble.llm import cli
 
 SPECIAL = ["<|start|>", "<|end|>"]
 TEMPLATE = (
@@ -57,3 +61,21 @@ def with_files(language_model, tmp_path):
         return tmp_path
 
     return make
+
+
+@pytest.fixture
+def scripted(tmp_path_factory):
+    """Makes a model that answers from a script."""
+    return lambda script=(), **files: scripted_model(tmp_path_factory.mktemp("scripted"), script, **files)
+
+
+@pytest.fixture
+def run_llm(monkeypatch, capsys):
+    """nibble-llm in this process: its exit status, stdout and stderr."""
+
+    def run(*arguments, typed=b""):
+        monkeypatch.setattr("sys.argv", ["nibble-llm", *map(str, arguments)])
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(typed), "utf-8", newline="\n"))
+        return cli.main(), *capsys.readouterr()
+
+    return run

@@ -8,8 +8,9 @@ from dataclasses import fields
 
 import nibble
 from nibble.llm import terminal
-from nibble.llm.engine import Engine, Sampling, context_length, recommended_sampling
+from nibble.llm.engine import Engine
 from nibble.llm.folder import locate
+from nibble.llm.settings import Sampling, context_length, recommended_sampling, refuse_unsupported
 from nibble.llm.text import Vocabulary
 
 INTERRUPTED = 130
@@ -21,6 +22,16 @@ def count(text: str) -> int:
     return int(text)
 
 
+def count_or_off(text: str) -> int:
+    return 0 if int(text) == -1 else count(text)
+
+
+def seconds(text: str) -> float:
+    if not 0 <= float(text) < 2**31:
+        raise ValueError(text)
+    return float(text)
+
+
 def make_parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("model", metavar="MODEL", help="a folder that optimum-cli exported, or a Hugging Face id")
@@ -28,13 +39,19 @@ def make_parser() -> argparse.ArgumentParser:
     common.add_argument("--precision", choices=["auto", "f32"])
     common.add_argument("--cache-dir", help="for built kernels, or 'none'; default: ~/.cache/nibble")
     common.add_argument("--context", type=count, help="the most tokens of prompt and answer; default: the model's")
+    common.add_argument(
+        "--special-tokens-in-messages", action="store_true", help="let a message that spells a special token make it"
+    )
     sampling = common.add_argument_group("sampling", "The defaults are those of the model's generation_config.json.")
     sampling.add_argument("--max-new-tokens", type=count, help="default: as many as the context holds")
     sampling.add_argument("--temperature", type=float, help="0 takes the most likely token")
-    sampling.add_argument("--top-k", type=count)
+    sampling.add_argument("--top-k", type=count_or_off, help="0 or -1 for all tokens")
     sampling.add_argument("--top-p", type=float)
     sampling.add_argument("--repetition-penalty", type=float)
     sampling.add_argument("--seed", type=int, help="default: a new one for each answer")
+    sampling.add_argument(
+        "--ignore-setting", action="append", default=[], metavar="NAME", help="an unsupported one of that file"
+    )
 
     parser = argparse.ArgumentParser(prog="nibble-llm", description=__doc__)
     parser.add_argument("--version", action="version", version=nibble.__version__)
@@ -52,23 +69,52 @@ def make_parser() -> argparse.ArgumentParser:
     serve.add_argument("--api-key", default=os.environ.get("NIBBLE_API_KEY"), help="default: $NIBBLE_API_KEY, or none")
     serve.add_argument("--max-queue", type=count, default=32, help="requests that may wait; default: %(default)s")
     serve.add_argument("--max-request-bytes", type=count, default=1 << 20, help="default: %(default)s")
+    serve.add_argument(
+        "--request-timeout", type=seconds, default=20, help="seconds for a request to arrive; default: %(default)s"
+    )
+    serve.add_argument(
+        "--shutdown-timeout", type=seconds, default=5, help="seconds for answers after SIGTERM; default: %(default)s"
+    )
     return parser
+
+
+def check_server_options(args: argparse.Namespace, vocabulary: Vocabulary) -> None:
+    """Refuses, before the model loads, what would leave a healthy server that answers nobody."""
+    if args.max_request_bytes < len('{"prompt":"a"}'):
+        raise nibble.Error(f"no request fits in --max-request-bytes {args.max_request_bytes}")
+    if args.request_timeout == 0:
+        raise nibble.Error("no request arrives within --request-timeout 0")
+    if args.api_key and not (args.api_key.isprintable() and args.api_key == args.api_key.rstrip()):
+        raise nibble.Error("no header can carry the API key: it ends in a space, or has a line break or the like")
+    try:
+        problem = None if vocabulary.template else "the model has no chat template"
+    except nibble.Error as error:
+        problem = str(error)
+    if problem:
+        print(f"nibble-llm: only /v1/completions will answer, since {problem}", file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> int:
     folder = locate(args.model)
-    vocabulary = Vocabulary(folder)
+    vocabulary = Vocabulary(folder, args.special_tokens_in_messages)
     sampling = recommended_sampling(folder).but(**{field.name: getattr(args, field.name) for field in fields(Sampling)})
+    sampling.check()
+    refuse_unsupported(folder, sampling.temperature > 0 or args.command == "serve", args.ignore_setting)
+    if (context := args.context or context_length(folder)) < 2:
+        raise nibble.Error(f"a context length of {context} leaves no room for a prompt and an answer")
+    if args.command == "serve":
+        check_server_options(args, vocabulary)
     model = nibble.Core().compile_model(
         folder, args.device, precision=args.precision, cache_dir=args.cache_dir, progress=terminal.ProgressBars()
     )
-    engine = Engine(model, vocabulary, args.context or context_length(folder), getattr(args, "max_queue", 0))
+    engine = Engine(model, vocabulary, context, getattr(args, "max_queue", 0))
     with contextlib.closing(engine):
         if args.command == "serve":
             from nibble.llm.server import Settings, serve
 
             name = folder.resolve().name if os.path.exists(args.model) else args.model
-            serve(engine, Settings(name, sampling, args.api_key, args.max_request_bytes), args.host, args.port)
+            limits = args.max_request_bytes, args.request_timeout, args.shutdown_timeout
+            serve(engine, Settings(name, sampling, args.api_key, *limits), args.host, args.port)
             return 0
         start = [{"role": "system", "content": args.system}] if args.system else []
         if args.command == "chat":
@@ -91,12 +137,16 @@ def main() -> int:
         args.text = rest.pop()
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    terminal.read_input_as_saved()
     try:
         return run(args)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except UnicodeDecodeError as error:
+        print(f"nibble-llm: standard input is not {error.encoding.upper()} text: {error}", file=sys.stderr)
         return 1
     except (nibble.Error, UnicodeError) as error:
         print(f"nibble-llm: {error}", file=sys.stderr)

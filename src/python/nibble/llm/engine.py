@@ -1,18 +1,30 @@
 """Answers prompts one after another, on a thread of its own, so that its callers stay free to stop them."""
 
-import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 from nibble import CompiledModel, Core, Error
-from nibble.llm.folder import read_settings
-from nibble.llm.text import TextStream, Vocabulary
+from nibble.llm.answer import Answer, TextOptions
+from nibble.llm.settings import DEFAULT_CONTEXT, Sampling, context_length, recommended_sampling
+from nibble.llm.text import Vocabulary
 
-DEFAULT_CONTEXT = 4096
+__all__ = [
+    "DEFAULT_CONTEXT",
+    "Engine",
+    "Event",
+    "Job",
+    "PromptTooLong",
+    "QueueFull",
+    "Sampling",
+    "Summary",
+    "context_length",
+    "recommended_sampling",
+]
+
+SECONDS_BETWEEN_PROBES = 1
 
 
 class QueueFull(Error):
@@ -21,22 +33,6 @@ class QueueFull(Error):
 
 class PromptTooLong(Error):
     """The prompt leaves no room in the model's context."""
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """As for Generator.generate. By default the answer may fill the context, and the seed is random."""
-
-    max_new_tokens: int | None = None
-    temperature: float = 0
-    top_k: int = 0
-    top_p: float = 1
-    repetition_penalty: float = 1
-    seed: int | None = None
-
-    def but(self, **changes: Any) -> "Sampling":  # noqa: ANN401
-        """A change to None is no change."""
-        return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -60,21 +56,7 @@ class Job:
     """Gets pieces of text, and last a Summary or an exception. It may be called on any thread."""
     cancelled: bool = False
     answering: bool = False
-
-
-def recommended_sampling(folder: Path) -> Sampling:
-    settings = read_settings(folder / "generation_config.json")
-    sampling = Sampling().but(repetition_penalty=settings.get("repetition_penalty"))
-    if not settings.get("do_sample"):
-        return sampling
-    return sampling.but(temperature=1).but(**{name: settings.get(name) for name in ("temperature", "top_k", "top_p")})
-
-
-def context_length(folder: Path) -> int:
-    settings = read_settings(folder / "config.json")
-    settings = settings.get("text_config") or settings
-    names = "max_position_embeddings", "n_positions", "max_seq_len", "seq_length"
-    return next((settings[name] for name in names if isinstance(settings.get(name), int)), DEFAULT_CONTEXT)
+    text_options: TextOptions = field(default_factory=TextOptions)
 
 
 class Engine:
@@ -87,6 +69,9 @@ class Engine:
         self._generator = model.create_generator()
         # Builds the kernels of one token now, so that no answer stalls after its first word.
         self._generator.generate([0], max_new_tokens=2)
+        self.failure: str | None = None
+        """Why the device cannot generate at all, while that is so."""
+        self._closed = False
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
         threading.Thread(target=self._serve, daemon=True).start()
@@ -123,6 +108,7 @@ class Engine:
     def close(self) -> None:
         """Cancels every job, and waits until the device is idle."""
         with self._changed:
+            self._closed = True
             for job in reversed(list(self._jobs)):
                 self.cancel(job)
             self._changed.wait_for(lambda: not self._jobs)
@@ -130,36 +116,47 @@ class Engine:
     def _serve(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs)
-                job = self._jobs[0]
+                probes = self.failure is not None and not self._closed
+                self._changed.wait_for(lambda: self._jobs, SECONDS_BETWEEN_PROBES if probes else None)
+                job = self._jobs[0] if self._jobs else None
+            if job is None:
+                self._probe()
+                continue
             stopped = Summary("cancelled", len(job.prompt))
             outcome: Event
             try:
                 outcome = stopped if job.cancelled else self._answer(job)
             except Exception as error:
                 outcome = stopped if job.cancelled else error
+            if isinstance(outcome, Exception):
+                job.answering = True  # So that cancelling the job leaves the probe alone.
+                self._probe()
             with self._changed:
                 self._jobs.popleft()
                 job.emit(outcome)
                 self._changed.notify_all()
 
+    def _probe(self) -> None:
+        """Tells a lost device from a prompt that failed on its own, such as by needing too much memory."""
+        try:
+            self._generator.generate([0], max_new_tokens=1)
+            self.failure = None
+        except Exception as error:
+            self.failure = str(error)
+
     def _answer(self, job: Job) -> Summary:
-        stream, ends = TextStream(self.vocabulary, job.prompt, job.stops), self.vocabulary.end_tokens
+        answer = Answer(self.vocabulary, job.prompt, job.stops, job.text_options)
 
         def on_token(token: int) -> bool:
-            job.answering = True
-            if token not in ends and (text := stream.push(token)):
+            job.answering, self.failure = True, None
+            if text := answer.push(token):
                 job.emit(text)
-            return not (job.cancelled or stream.stopped)
+            return not (job.cancelled or answer.stopped)
 
-        room, sampling = self.context - len(job.prompt), job.sampling
-        options: dict[str, Any] = asdict(sampling) | {
-            "max_new_tokens": room if sampling.max_new_tokens is None else min(room, sampling.max_new_tokens),
-            "seed": secrets.randbits(64) if sampling.seed is None else sampling.seed % 2**64,
-        }
-        generation = self._generator.generate(job.prompt, stop_tokens=ends, on_token=on_token, **options)
-        if rest := stream.finish():
+        options = answer.generation_options(job.sampling, self.context)
+        generation = self._generator.generate(job.prompt, on_token=on_token, **options)
+        if rest := answer.finish():
             job.emit(rest)
-        ended = generation.end == "stop_token" or stream.stopped
-        reason: Literal["stop", "length", "cancelled"] = "stop" if ended else "cancelled" if job.cancelled else "length"
+        reason: Literal["stop", "length", "cancelled"]
+        reason = "stop" if answer.stopped else "cancelled" if job.cancelled else "length"
         return Summary(reason, len(job.prompt), generation.reused_tokens, generation.times)

@@ -1,72 +1,108 @@
 """The requests and replies of OpenAI's API."""
 
+import json
 import time
 import uuid
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
-from nibble.llm.engine import Sampling, Summary
+from nibble.llm.answer import TextOptions
+from nibble.llm.engine import Summary
+from nibble.llm.fields import UNSUPPORTED, UNSUPPORTED_IN_MESSAGES
+from nibble.llm.settings import Sampling, asking_for
 
 Json = dict[str, Any]
+Item = TypeVar("Item")
+# An error for each of a long list's items would hold up every other request.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+CountOrOff = Annotated[int, Field(ge=-1, lt=2**31)]
+Penalty = Annotated[float, Field(ge=0.01, le=100)]
 Stop = Annotated[str, Field(max_length=256)]
-
-# What would change an answer if it were honoured, with the values that ask for nothing.
-UNSUPPORTED: dict[str, list[object]] = {
-    "n": [1],
-    "best_of": [1],
-    "presence_penalty": [0],
-    "frequency_penalty": [0],
-    "logit_bias": [{}],
-    "logprobs": [False],
-    "echo": [False],
-    "suffix": [""],
-    "tools": [[]],
-    "functions": [[]],
-    "response_format": [{"type": "text"}],
-}
+# Checking a message takes the time in which no other request is served.
+MOST_MESSAGES = 16384
 
 
-class StreamOptions(BaseModel):
+class Fields(BaseModel):
+    """A JSON object in which null means "not set"."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def drop_nulls(cls, given: object) -> object:
+        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+    def refuse(self, unsupported: dict[str, list[object]]) -> None:
+        if names := asking_for(self.model_extra or {}, unsupported):
+            raise ValueError("; ".join(f"{name} is not supported" for name in names))
+
+
+class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class Request(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
+class Request(Fields):
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
     temperature: float | None = Field(None, ge=0, le=100)
     top_p: float | None = Field(None, ge=0, le=1)
-    top_k: Count | None = None
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    top_k: CountOrOff | None = None
+    repetition_penalty: Penalty | None = None
     seed: int | None = None
-    stop: Stop | Annotated[list[Stop], Field(max_length=16)] | None = None
+    stop: Stop | Annotated[Items[Stop], Field(max_length=16)] | None = None
     stream: bool | None = False
     stream_options: StreamOptions | None = None
+    # vLLM's.
+    ignore_eos: bool = False
+    stop_token_ids: Annotated[Items[Count], Field(max_length=256)] = []
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    # llama.cpp's names for max_tokens and repetition_penalty.
+    n_predict: CountOrOff | None = None
+    repeat_penalty: Penalty | None = None
 
     @model_validator(mode="after")
     def refuse_unsupported(self) -> "Request":
-        for name, value in (self.model_extra or {}).items():
-            if value is not None and value not in UNSUPPORTED.get(name, [value]):
-                raise ValueError(f"{name} is not supported")
+        self.refuse(UNSUPPORTED)
         return self
 
     @property
     def stops(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop or []
 
+    @property
+    def text_options(self) -> TextOptions:
+        return TextOptions(
+            self.ignore_eos, self.stop_token_ids, self.include_stop_str_in_output, not self.skip_special_tokens
+        )
+
     def sampling(self, defaults: Sampling) -> Sampling:
-        given = self.model_dump(include={"temperature", "top_k", "repetition_penalty", "seed"})
-        top_p = None if self.top_p is None else max(self.top_p, 1e-9)
-        return defaults.but(**given, top_p=top_p, max_new_tokens=self.max_tokens).but(
-            max_new_tokens=self.max_completion_tokens
+        n_predict = None if self.n_predict is None else self.n_predict % 2**31
+        return (
+            defaults.but(max_new_tokens=n_predict, repetition_penalty=self.repeat_penalty)
+            .but(max_new_tokens=self.max_tokens, repetition_penalty=self.repetition_penalty)
+            .but(
+                max_new_tokens=self.max_completion_tokens,
+                temperature=self.temperature,
+                top_k=None if self.top_k is None else max(self.top_k, 0),
+                top_p=None if self.top_p is None else max(self.top_p, 1e-9),
+                seed=self.seed,
+            )
         )
 
 
 class CompletionRequest(Request):
-    prompt: str | list[StrictInt] | tuple[str] | tuple[list[StrictInt]]
+    prompt: str | Items[StrictInt] | tuple[str] | tuple[Items[StrictInt]]
+    add_special_tokens: bool = True
+
+    @model_validator(mode="after")
+    def refuse_logprobs(self) -> "CompletionRequest":
+        # Here it is a count, and 0 asks for the chosen token's.
+        if (self.model_extra or {}).get("logprobs", False) is not False:
+            raise ValueError("logprobs is not supported")
+        return self
 
 
 class TextPart(BaseModel):
@@ -74,17 +110,55 @@ class TextPart(BaseModel):
     text: str
 
 
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart] | None = None
+def _with_parsed_arguments(call: Json) -> Json:
+    """The API sends a call's arguments as JSON text, and templates expect an object."""
+    try:
+        return call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return call
 
-    def for_template(self) -> dict[str, str]:
+
+class ChatMessage(Fields):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | Items[TextPart] | None = None
+    tool_calls: Items[Json] | None = None
+
+    @model_validator(mode="after")
+    def refuse_unsupported(self) -> "ChatMessage":
+        if self.model_extra:
+            self.refuse(UNSUPPORTED_IN_MESSAGES)
+        return self
+
+    def for_template(self) -> Json:
+        """With the message's other fields, such as name and reasoning_content, for the templates that read them."""
         text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
-        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+        calls = {"tool_calls": [_with_parsed_arguments(call) for call in self.tool_calls]} if self.tool_calls else {}
+        role = "system" if self.role == "developer" else self.role
+        return {"role": role, "content": text, **calls, **(self.model_extra or {})}
 
 
 class ChatRequest(Request):
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: Items[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
+    chat_template_kwargs: Json = {}
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    reasoning_effort: str | None = None
+    documents: Items[Json] | None = None
+
+    @model_validator(mode="after")
+    def refuse_unsupported_in_chat(self) -> "ChatRequest":
+        self.refuse({"add_special_tokens": [False]})
+        return self
+
+    @property
+    def template_features(self) -> Json:
+        """The fields that only a template which reads them can honour."""
+        return {name: value for name in ("reasoning_effort", "documents") if (value := getattr(self, name))}
+
+    @property
+    def template_variables(self) -> Json:
+        flags = self.model_dump(include={"add_generation_prompt", "continue_final_message"}, exclude_none=True)
+        return flags | self.template_features | self.chat_template_kwargs
 
 
 def failure(message: str, code: str, status: int) -> Json:

@@ -3,23 +3,28 @@
 import asyncio
 import contextlib
 import json
-import socket
 import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 from nibble import Error
-from nibble.llm import protocol
+from nibble.llm import connections, protocol
 from nibble.llm.engine import Engine, Event, Job, PromptTooLong, QueueFull, Sampling, Summary
+from nibble.llm.fields import UnknownFields
 from nibble.llm.guard import Guard, refusal
 from nibble.llm.protocol import Json
+from nibble.llm.text import Vocabulary
+
+
+class ShuttingDown(Error):
+    def __init__(self) -> None:
+        super().__init__("the server is shutting down")
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,18 @@ class Settings:
     sampling: Sampling
     api_key: str | None
     max_request_bytes: int
+    request_timeout: float = 20
+    """The seconds in which a request must have arrived."""
+    shutdown_timeout: float = 5
+    """The seconds that answers get to finish after SIGTERM."""
 
 
 def event_line(body: Json) -> str:
     return f"data: {json.dumps(body)}\n\n"
+
+
+def status_and_code(error: Exception) -> tuple[int, str]:
+    return (503, "shutting_down") if isinstance(error, ShuttingDown) else (500, "generation_failed")
 
 
 async def whole_reply(events: "asyncio.Queue[Event]", reply: protocol.Reply) -> Response:
@@ -40,7 +53,8 @@ async def whole_reply(events: "asyncio.Queue[Event]", reply: protocol.Reply) -> 
         pieces.append(event)
     if isinstance(event, Summary):
         return JSONResponse(reply.whole("".join(pieces), event))
-    return refusal(500, str(event), "generation_failed")
+    status, code = status_and_code(event)
+    return refusal(status, str(event), code)
 
 
 async def chunks(events: "asyncio.Queue[Event]", reply: protocol.Reply, with_usage: bool) -> AsyncIterator[str]:
@@ -50,7 +64,8 @@ async def chunks(events: "asyncio.Queue[Event]", reply: protocol.Reply, with_usa
     if isinstance(event, Summary):
         yield event_line(reply.chunk("", event)) + (event_line(reply.usage_chunk(event)) if with_usage else "")
     else:
-        yield event_line(protocol.failure(str(event), "generation_failed", 500))
+        status, code = status_and_code(event)
+        yield event_line(protocol.failure(str(event), code, status))
     yield "data: [DONE]\n\n"
 
 
@@ -67,13 +82,32 @@ async def explain_refusal(_: Request, error: Exception) -> Response:
     )
 
 
+def encode_chat(vocabulary: Vocabulary, request: protocol.ChatRequest) -> list[int]:
+    if vocabulary.template and (unread := request.template_features.keys() - vocabulary.template.variables):
+        raise Error(f"{min(unread)} is not supported: the model's chat template does not read it")
+    return vocabulary.encode_chat([message.for_template() for message in request.messages], request.template_variables)
+
+
 def make_app(engine: Engine, settings: Settings) -> FastAPI:
+    """`app.state.end_answers()` ends every answer, now and from then on, with an error event."""
     app = FastAPI(title="Nibble", docs_url=None, redoc_url=None)
     app.add_middleware(Guard, api_key=settings.api_key, most_bytes=settings.max_request_bytes)
     for kind in RequestValidationError, HTTPException, Error:
         app.add_exception_handler(kind, explain_refusal)
     card = {"id": settings.model_name, "object": "model", "created": int(time.time()), "owned_by": "nibble"}
-    watchers: set[asyncio.Task[None]] = set()
+    unknown_fields = UnknownFields()
+    watchers: dict[asyncio.Task[None], Job] = {}
+    ending = False
+
+    def end_answers() -> None:
+        nonlocal ending
+        ending = True
+        for job in watchers.values():
+            job.emit(ShuttingDown())
+        for job in reversed(watchers.values()):
+            engine.cancel(job)
+
+    app.state.end_answers = end_answers
 
     async def cancel_on_disconnect(connection: Request, job: Job) -> None:
         # The message also comes once the reply is complete, and then cancels nothing.
@@ -82,6 +116,9 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
         engine.cancel(job)
 
     async def respond(connection: Request, request: protocol.Request, prompt: list[int]) -> Response:
+        if ending:
+            return refusal(503, str(ShuttingDown()), "shutting_down")
+        unknown_fields.log(request.model_extra or {})
         loop = asyncio.get_running_loop()
         events: asyncio.Queue[Event] = asyncio.Queue()
 
@@ -89,10 +126,11 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
             with contextlib.suppress(RuntimeError):  # The loop has closed, as the server shuts down.
                 loop.call_soon_threadsafe(events.put_nowait, event)
 
-        job = Job(prompt, request.sampling(settings.sampling), request.stops, emit)
+        job = Job(prompt, request.sampling(settings.sampling), request.stops, emit, text_options=request.text_options)
         engine.submit(job)
-        watchers.add(watcher := asyncio.create_task(cancel_on_disconnect(connection, job)))
-        watcher.add_done_callback(watchers.discard)
+        watcher = asyncio.create_task(cancel_on_disconnect(connection, job))
+        watchers[watcher] = job
+        watcher.add_done_callback(watchers.pop)
         reply = protocol.Reply(settings.model_name, isinstance(request, protocol.ChatRequest))
         if not request.stream:
             return await whole_reply(events, reply)
@@ -100,7 +138,10 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
         return StreamingResponse(chunks(events, reply, with_usage), media_type="text/event-stream")
 
     @app.get("/health")
-    async def health() -> Json:
+    async def health(response: Response) -> Json:
+        if (failure := engine.failure) is not None:
+            response.status_code = 503
+            return {"status": "unavailable", "requests": engine.load} | protocol.failure(failure, "device_lost", 503)
         return {"status": "ok", "requests": engine.load}
 
     @app.get("/v1/models")
@@ -116,25 +157,20 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
     @app.post("/v1/completions")
     async def completions(request: protocol.CompletionRequest, connection: Request) -> Response:
         given = request.prompt[0] if isinstance(request.prompt, tuple) else request.prompt
-        prompt = await asyncio.to_thread(engine.vocabulary.encode, given) if isinstance(given, str) else given
-        return await respond(connection, request, prompt)
+        if isinstance(given, str):
+            given = await asyncio.to_thread(engine.vocabulary.encode, given, request.add_special_tokens)
+        return await respond(connection, request, given)
 
     @app.post("/v1/chat/completions")
     async def chat_completions(request: protocol.ChatRequest, connection: Request) -> Response:
-        messages = [message.for_template() for message in request.messages]
-        return await respond(connection, request, await asyncio.to_thread(engine.vocabulary.encode_chat, messages))
+        return await respond(connection, request, await asyncio.to_thread(encode_chat, engine.vocabulary, request))
 
     return app
 
 
 def serve(engine: Engine, settings: Settings, host: str, port: int) -> None:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise Error(f"cannot listen on {host}, port {port}: {error}") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = connections.listen(host, port)
     address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    app = make_app(engine, settings)
     print(f"Serving {settings.model_name} on {engine.device} at http://{address}/v1", file=sys.stderr, flush=True)
-    uvicorn.Server(uvicorn.Config(make_app(engine, settings), log_level="warning", timeout_graceful_shutdown=5)).run(
-        [listener]
-    )
+    connections.Server(app, settings.request_timeout, settings.shutdown_timeout, app.state.end_answers).run([listener])

@@ -1,6 +1,7 @@
 """Answers and chats on a terminal. The text goes to stdout, and all else to stderr."""
 
 import contextlib
+import io
 import queue
 import sys
 from typing import Any
@@ -28,6 +29,12 @@ class ProgressBars:
         if done == total:
             self._bar.close()
             self._bar = None
+
+
+def read_input_as_saved() -> None:
+    """Makes a file or pipe on standard input UTF-8, without its byte-order mark and with any line endings."""
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
 
 
 def closing_line(summary: Summary, device: str) -> str:
