@@ -81,3 +81,19 @@ def test_a_running_request_lives_until_its_callback_has_run(scripted):
     del request
     gc.collect()
     assert done.wait(120) and shapes == [(1, 999)]
+
+
+def test_a_forked_child_is_told_why_it_cannot_infer_and_waits_for_no_thread_of_its_parent(scripted):
+    work = """
+import os
+request.start_async(ids), request.wait()
+repeat(lambda: generator.generate([1], max_new_tokens=10**9, on_token=lambda _: begun.set()))
+begun.wait()
+if os.fork() == 0:
+    try:
+        request.start_async(ids)
+    except nibble.Error as error:
+        sys.exit(7 if "spawn" in str(error) else 1)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", START + work, scripted()], timeout=120, check=False).returncode == 7
