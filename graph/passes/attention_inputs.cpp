@@ -55,7 +55,7 @@ std::optional<RotationMatch> match_whole_rotation(Value rotated) {
 
 }  // namespace
 
-std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, Probes& probes) {
+std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, SymbolicGraph& steps) {
   const Node* repeat = node_of<Broadcast>(skip_views(keys));
   const Value all_rows = repeat != nullptr ? skip_views(repeat->inputs[0]) : keys;
   const Node* concat = concat_along(all_rows, 2);
@@ -81,25 +81,22 @@ std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, Prob
   const std::int64_t heads = match.heads;
   const std::int64_t dim = match.dim;
   if (heads <= 0 || dim <= 0 || query_heads % heads != 0) return std::nullopt;
-  const auto has = [&](Value value, Shape middle, auto length) {
-    return probes.has_shape(value, [&](const StepSizes& step) {
-      Shape shape{step.batch};
-      shape.insert(shape.end(), middle.begin(), middle.end());
-      shape.insert(shape.end(), {length(step), dim});
-      return shape;
-    });
+  const auto has = [&](Value value, const Shape& middle, Term length) {
+    TermList shape = steps.integers(middle);
+    shape.insert(shape.begin(), steps.batch);
+    shape.insert(shape.end(), {length, steps.terms.integer(dim)});
+    return steps.has_shape(value, shape);
   };
-  const auto total = [](const StepSizes& step) { return step.past + step.tokens; };
-  const bool starts_empty = has(match.read->input(0), {heads}, [](const StepSizes&) { return std::int64_t{0}; });
-  const bool appends = has(match.new_rows, {heads}, [](const StepSizes& step) { return step.tokens; });
+  const bool starts_empty = has(match.read->input(0), {heads}, steps.terms.integer(0));
+  const bool appends = has(match.new_rows, {heads}, steps.tokens) && has(all_rows, {heads}, steps.keys);
   const bool groups = repeat == nullptr
                           ? heads == query_heads || heads == 1
-                          : has(repeat->inputs[0], {heads, 1}, total) && has(keys, {query_heads}, total) &&
-                                has(skip_views(keys), {heads, query_heads / heads}, total);
+                          : has(repeat->inputs[0], {heads, 1}, steps.keys) && has(keys, {query_heads}, steps.keys) &&
+                                has(skip_views(keys), {heads, query_heads / heads}, steps.keys);
   return starts_empty && appends && groups ? std::optional(match) : std::nullopt;
 }
 
-std::optional<RotationMatch> match_rotation(Value rotated, Probes& probes) {
+std::optional<RotationMatch> match_rotation(Value rotated, SymbolicGraph& steps) {
   const Node* partial = concat_along(rotated, 3);
   auto match = match_whole_rotation(partial != nullptr ? partial->inputs[0] : rotated);
   if (!match) return std::nullopt;
@@ -109,16 +106,14 @@ std::optional<RotationMatch> match_rotation(Value rotated, Probes& probes) {
     if (turned.first != 0 || !same_columns(columns_of(partial->inputs[1]), rest)) return std::nullopt;
     match->x = turned.source;
   }
-  for (const bool per_sequence : {true, false}) {
-    const auto table = [&](const StepSizes& step) {
-      return Shape{per_sequence ? step.batch : 1, 1, step.tokens, match->dim};
-    };
-    if (probes.has_shape(match->cosines, table) && probes.has_shape(match->sines, table)) return match;
+  for (const Term sequences : {steps.batch, steps.terms.integer(1)}) {
+    const TermList table{sequences, steps.terms.integer(1), steps.tokens, steps.terms.integer(match->dim)};
+    if (steps.has_shape(match->cosines, table) && steps.has_shape(match->sines, table)) return match;
   }
   return std::nullopt;
 }
 
-HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, Probes& probes) {
+HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, SymbolicGraph& steps) {
   HeadsMatch match;
   const auto skip_norm = [&](Value value) {
     if (!takes_norm || match.gamma || node_of<RmsNorm>(value) == nullptr) return value;
@@ -128,13 +123,9 @@ HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool t
   };
   const Value split = skip_norm(transposed_from(skip_norm(heads), {0, 2, 1, 3}));
   const Value joined = skip_views(split);
-  if (!probes.has_shape(split,
-                        [&](const StepSizes& step) {
-                          return Shape{step.batch, step.tokens, count, dim};
-                        }) ||
-      !probes.has_shape(joined, [&](const StepSizes& step) {
-        return Shape{step.batch, step.tokens, count * dim};
-      })) {
+  Terms& terms = steps.terms;
+  if (!steps.has_shape(split, {steps.batch, steps.tokens, terms.integer(count), terms.integer(dim)}) ||
+      !steps.has_shape(joined, {steps.batch, steps.tokens, terms.integer(count * dim)})) {
     return {heads};
   }
   const Columns columns = columns_of(joined);

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "graph/analysis/symbolic_graph.hpp"
 #include "graph/passes/match.hpp"
-#include "graph/passes/probes.hpp"
 
 /// Matches what exporters put in front of an attention's queries, keys and values.
 namespace nibble::graph {
@@ -18,7 +18,7 @@ struct CacheMatch {
   std::int64_t heads, dim;
 };
 
-std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, Probes& probes);
+std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, SymbolicGraph& steps);
 
 /// x * cosines + rotate_half(x) * sines, on the first `dim` elements of each head.
 struct RotationMatch {
@@ -26,7 +26,7 @@ struct RotationMatch {
   std::int64_t dim;
 };
 
-std::optional<RotationMatch> match_rotation(Value rotated, Probes& probes);
+std::optional<RotationMatch> match_rotation(Value rotated, SymbolicGraph& steps);
 
 /// Heads [batch, heads, tokens, dim] as columns of a tensor [batch, tokens, width], perhaps normalised.
 struct HeadsMatch {
@@ -37,6 +37,6 @@ struct HeadsMatch {
   std::optional<float> epsilon = {};
 };
 
-HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, Probes& probes);
+HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, SymbolicGraph& steps);
 
 }  // namespace nibble::graph

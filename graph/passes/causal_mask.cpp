@@ -1,84 +1,105 @@
-#include <algorithm>
-#include <cmath>
+#include "graph/passes/causal_mask.hpp"
 
-#include "graph/passes/probes.hpp"
-#include "graph/primitives/sources.hpp"
+#include <algorithm>
+
+#include "nibble/error.hpp"
 
 namespace nibble::graph {
 namespace {
 
-/// The usual probes reach past any distance up to this, so a smaller constant cannot hide a rule from them.
-constexpr double small_constant = 8;
-constexpr double largest_window = 1 << 20;
+/// The kernels count keys in 32 bits.
+constexpr std::int64_t largest_window = 1 << 30;
+constexpr std::size_t most_windows = 16;
 
-/// An added value this low leaves a key no weight.
-constexpr double hidden_below = -1e4;
-
-/// Whether each key is seen, as [batch, tokens, keys]; none if the mask does anything but show or hide.
-std::optional<std::vector<bool>> visibility(Value mask, Probes& probes, const StepSizes& sizes) {
-  const Shape shape{sizes.batch, 1, sizes.tokens, sizes.past + sizes.tokens};
-  const Tensor value = probes.value(mask, sizes);
-  if (!value || (value.get_shape() != shape && value.get_shape() != Shape{1, 1, shape[2], shape[3]}))
-    return std::nullopt;
-  std::vector<bool> seen;
-  for (std::size_t i = 0; std::cmp_less(i, element_count(shape)); ++i) {
-    const double entry = value.get_float(i % value.get_size());
-    if (mask.type() != DataType::boolean && entry != 0 && !(entry <= hidden_below)) return std::nullopt;
-    seen.push_back((entry != 0) == (mask.type() == DataType::boolean));
+/// An element of a mask, anywhere in it.
+class MaskElement {
+ public:
+  MaskElement(Value mask, SymbolicGraph& graph)
+      : graph_(graph), terms_(graph.terms), is_boolean_(mask.type() == DataType::boolean) {
+    const TermList shape{graph.batch, terms_.integer(1), graph.tokens, graph.keys};
+    const TermList at = graph.index(shape);
+    sequence_ = at[0];
+    query_ = terms_.add(graph.past, at[2]);
+    key_ = at[3];
+    element_ = graph.broadcast_element(mask, shape, at);
+    if (is_boolean_) element_ = terms_.truth(element_);
   }
-  return seen;
-}
 
-bool behaves_as(const CausalMask& rule, Value mask, Probes& probes, const StepSizes& sizes) {
-  const auto seen = visibility(mask, probes, sizes);
-  const std::int64_t keys = sizes.past + sizes.tokens;
-  for (std::int64_t row = 0; seen && row < sizes.batch * sizes.tokens; ++row) {
-    const std::int64_t position = sizes.past + row % sizes.tokens;
-    std::vector<bool> expected;
-    for (std::int64_t key = 0; key < keys; ++key) {
-      const bool in_window = key <= position && (rule.window == 0 || position - key < rule.window);
-      expected.push_back(in_window && !(rule.padding && sizes.is_padding(row / sizes.tokens, key)));
+  bool reads_padding() const {
+    return graph_.attention_mask() != nullptr && std::ranges::count(subterms(element_, [](Term) { return true; }),
+                                                                    graph_.attention_mask(), &Expression::subject) > 0;
+  }
+
+  /// None, and each distance between the query and the key at which a comparison changes.
+  std::set<std::int64_t> possible_windows() const {
+    std::set<std::int64_t> windows{0};
+    const Term distance = terms_.subtract(query_, key_);
+    for (const Term term : subterms(element_, [](Term) { return true; })) {
+      if (term->kind != Expression::Kind::nonnegative) continue;
+      for (const std::int64_t window : {terms_.plus(terms_.add(term->operands[0], distance), 1)->integer().value_or(0),
+                                        terms_.subtract(distance, term->operands[0])->integer().value_or(0)}) {
+        if (window > 0 && window <= largest_window && windows.size() < most_windows) windows.insert(window);
+      }
     }
-    // Exporters differ on a query that sees nothing, which is itself padding and whose result nothing uses.
-    const bool sees_any = std::find(expected.begin(), expected.end(), true) != expected.end();
-    if (sees_any && !std::equal(expected.begin(), expected.end(), seen->begin() + row * keys)) return false;
+    return windows;
   }
-  return seen.has_value();
-}
+
+  bool follows(const CausalMask& rule) const {
+    const Terms::Scope scope(terms_);
+    // Exporters differ on a query that sees nothing, which is itself padding and whose result nothing uses.
+    const Term seen_key = graph_.any_position(graph_.keys);
+    for (const Term condition : conditions(rule, seen_key)) terms_.assume(condition);
+    terms_.add_witness(seen_key);
+
+    // The key fails the first condition, or the second but not the first, and so on; or it meets all.
+    for (const Term condition : conditions(rule, key_)) {
+      if (!is_hidden_unless(condition)) return false;
+      if (!terms_.assume(condition)) return true;
+    }
+    return terms_.by_cases(element_)->integer() == (is_boolean_ ? 1 : 0);
+  }
+
+ private:
+  TermList conditions(const CausalMask& rule, Term key) const {
+    TermList all{terms_.at_most(key, query_)};
+    if (rule.window > 0) all.push_back(terms_.less(query_, terms_.plus(key, rule.window)));
+    if (rule.padding) all.push_back(terms_.opaque_boolean(graph_.attention_mask(), {sequence_, key}));
+    return all;
+  }
+
+  bool is_hidden_unless(Term condition) const {
+    const Terms::Scope scope(terms_);
+    if (!terms_.assume(condition, false)) return true;
+    return is_hiding(terms_.by_cases(element_));
+  }
+
+  /// Whether every case is a constant that hides.
+  bool is_hiding(Term cases) const {
+    if (cases->kind == Expression::Kind::select) return is_hiding(cases->operands[1]) && is_hiding(cases->operands[2]);
+    return is_boolean_ ? cases->integer() == 0 : cases->constant() && hides_key(cases);
+  }
+
+  SymbolicGraph& graph_;
+  Terms& terms_;
+  bool is_boolean_;
+  Term sequence_, query_, key_, element_;
+};
 
 }  // namespace
 
-std::optional<CausalMask> recognise_causal_mask(Value mask, Probes& probes) {
-  CausalMask rule;
-  std::vector<double> distances{small_constant};
-  for (const Node* source : value_sources(mask)) {
-    rule.padding = rule.padding || source == probes.attention_mask();
-    if (source->as<Constant>() == nullptr) continue;
-    if (source->known.get_size() > 64) return std::nullopt;
-    for (const double element : source->known.to_floats()) {
-      const bool is_fill = is_floating(source->types[0]) && (element <= -65504 || element == hidden_below);
-      const bool is_open_end = std::abs(element) >= std::numeric_limits<std::int32_t>::max();
-      if (!is_fill && !is_open_end && std::abs(element) > small_constant) distances.push_back(std::abs(element));
-    }
+std::optional<CausalMask> prove_causal_mask(Value mask, SymbolicGraph& graph) try {
+  const Term one = graph.terms.integer(1);
+  TermList shape = graph.shape(mask);
+  if (shape.size() < 4) shape.insert(shape.begin(), 4 - shape.size(), one);
+  if (shape != TermList{shape[0] == one ? one : graph.batch, one, graph.tokens, graph.keys}) return std::nullopt;
+  const MaskElement element(mask, graph);
+  for (const std::int64_t window : element.possible_windows()) {
+    const CausalMask rule{window, element.reads_padding()};
+    if (element.follows(rule)) return rule;
   }
-  const double longest = std::ranges::max(distances);
-  if (longest > largest_window) return std::nullopt;
-
-  const auto past = static_cast<std::int64_t>(longest) + 2;
-  const auto seen = visibility(mask, probes, {1, 1, past});
-  if (!seen) return std::nullopt;
-  const std::int64_t count = std::count(seen->begin(), seen->end(), true);
-  rule.window = count == past + 1 ? 0 : count;
-  // A constant that is not the window may be a rule that shows only at sizes that are not probed.
-  const auto explained = [&](double distance) {
-    return distance <= small_constant || std::abs(distance - static_cast<double>(rule.window)) <= 1;
-  };
-  if (!std::ranges::all_of(distances, explained)) return std::nullopt;
-  for (const StepSizes& sizes :
-       {Probes::usual[0], Probes::usual[1], StepSizes{1, 1, past}, StepSizes{2, 3, past, true}}) {
-    if (!behaves_as(rule, mask, probes, sizes)) return std::nullopt;
-  }
-  return rule;
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 }  // namespace nibble::graph

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/passes/attention_inputs.hpp"
+#include "graph/passes/causal_mask.hpp"
 #include "graph/primitives/attention.hpp"
 #include "graph/primitives/copies.hpp"
 #include "graph/primitives/sources.hpp"
@@ -20,12 +21,12 @@ struct Layer {
   Value transposed = {};
 };
 
-void match_sources(Layer& layer, Probes& probes) {
+void match_sources(Layer& layer, SymbolicGraph& steps) {
   selector::Attention& fixed = layer.fixed;
   Value queries = layer.attention->inputs[0];
   Value keys = layer.keys.new_rows;
-  const auto q = match_rotation(queries, probes);
-  const auto k = match_rotation(keys, probes);
+  const auto q = match_rotation(queries, steps);
+  const auto k = match_rotation(keys, steps);
   if (q && k && q->cosines == k->cosines && q->sines == k->sines) {
     queries = q->x;
     keys = k->x;
@@ -33,9 +34,9 @@ void match_sources(Layer& layer, Probes& probes) {
     layer.sines = q->sines;
     fixed.rotary_dim = q->dim;
   }
-  layer.heads = {match_heads(queries, fixed.heads, fixed.head_dim, true, probes),
-                 match_heads(keys, fixed.kv_heads, fixed.head_dim, true, probes),
-                 match_heads(layer.values.new_rows, fixed.kv_heads, fixed.value_dim, false, probes)};
+  layer.heads = {match_heads(queries, fixed.heads, fixed.head_dim, true, steps),
+                 match_heads(keys, fixed.kv_heads, fixed.head_dim, true, steps),
+                 match_heads(layer.values.new_rows, fixed.kv_heads, fixed.value_dim, false, steps)};
   fixed.q_epsilon = layer.heads[0].epsilon;
   fixed.k_epsilon = layer.heads[1].epsilon;
   fixed.geometry.q.start = layer.heads[0].first.value_or(0);
@@ -43,24 +44,23 @@ void match_sources(Layer& layer, Probes& probes) {
   fixed.geometry.v.start = layer.heads[2].first.value_or(0);
 }
 
-std::optional<Layer> match_layer(Node& node, Probes& probes, std::map<Node*, std::optional<CausalMask>>& masks) {
-  const auto shape = probes.shape(node.inputs[0], Probes::usual[0]);
+std::optional<Layer> match_layer(Node& node, SymbolicGraph& steps, std::map<Node*, std::optional<CausalMask>>& masks) {
+  const auto& shape = steps.entry(*node.inputs[0].node).shape;
   const Value scale = node.inputs[Attention::scale_input];
   if (node.as<Attention>()->causal || !shape || shape->size() != 4 || (scale && !scalar_of(scale))) return std::nullopt;
-  const std::int64_t heads = (*shape)[1];
-  const auto keys = match_cache(node.inputs[1], heads, probes);
-  const auto values = match_cache(node.inputs[2], heads, probes);
+  const std::int64_t heads = (*shape)[1]->integer().value_or(0);
+  const auto keys = match_cache(node.inputs[1], heads, steps);
+  const auto values = match_cache(node.inputs[2], heads, steps);
   if (!keys || !values || keys->heads != values->heads || keys->beams != values->beams || keys->read == values->read)
     return std::nullopt;
-  const auto query_shape = [&](const StepSizes& step) { return Shape{step.batch, heads, step.tokens, keys->dim}; };
-  if (!probes.has_shape(node.inputs[0], query_shape) || !probes.shape(node.output(), Probes::usual[1]))
+  if (heads <= 0 || *shape != TermList{steps.batch, (*shape)[1], steps.tokens, steps.terms.integer(keys->dim)})
     return std::nullopt;
 
   Layer layer{&node, *keys, *values, {0, heads, keys->heads, keys->dim, values->dim}};
   layer.fixed.geometry.scale = static_cast<float>(scale ? *scalar_of(scale) : 1 / std::sqrt(keys->dim));
-  match_sources(layer, probes);
+  match_sources(layer, steps);
   if (const Value mask = node.inputs[Attention::mask_input]) {
-    if (!masks.contains(mask.node)) masks[mask.node] = recognise_causal_mask(mask, probes);
+    if (!masks.contains(mask.node)) masks[mask.node] = prove_causal_mask(mask, steps);
     if (const auto& rule = masks[mask.node]) {
       layer.fixed.causal = true;
       layer.fixed.window = rule->window;
@@ -72,14 +72,30 @@ std::optional<Layer> match_layer(Node& node, Probes& probes, std::map<Node*, std
   return layer;
 }
 
+/// The parameters and constants whose elements reach `value`.
+std::vector<const Node*> value_sources(Value value) {
+  std::vector<const Node*> sources;
+  std::set<const Node*> seen;
+  for (std::vector<const Node*> stack{value.node}; !stack.empty();) {
+    const Node* node = stack.back();
+    stack.pop_back();
+    if (node == nullptr || !seen.insert(node).second) continue;
+    if (node->inputs.empty()) sources.push_back(node);
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      if (node->primitive->use_of(i) != Primitive::Use::shape) stack.push_back(node->inputs[i].node);
+    }
+  }
+  return sources;
+}
+
 /// The layers that match if that parameter is the attention mask. All caches move in step, so all take the same beams.
 std::vector<Layer> match_layers(const Graph& graph, const Node* attention_mask) {
-  Probes probes(graph, attention_mask);
+  SymbolicGraph steps(graph, attention_mask);
   std::map<Node*, std::optional<CausalMask>> masks;
   std::vector<Layer> layers;
   for (Node* node : graph.nodes()) {
     const auto layer =
-        node->as<Attention>() != nullptr && node->computed ? match_layer(*node, probes, masks) : std::nullopt;
+        node->as<Attention>() != nullptr && node->computed ? match_layer(*node, steps, masks) : std::nullopt;
     if (layer && (layers.empty() || layer->keys.beams == layers[0].keys.beams)) layers.push_back(*layer);
   }
   return layers;

@@ -2,8 +2,8 @@
 // that is zero but where the router scattered its top k.
 #include <algorithm>
 
+#include "graph/analysis/symbolic_graph.hpp"
 #include "graph/passes/match.hpp"
-#include "graph/passes/probes.hpp"
 #include "graph/primitives/eltwise.hpp"
 #include "graph/primitives/experts.hpp"
 #include "graph/primitives/fully_connected.hpp"
@@ -39,13 +39,11 @@ bool is_sum_over(Value value, std::int64_t axis, bool keep_dims) {
          (given == axis || given == axis - rank_of(value->inputs[0]));
 }
 
-/// Whether `value` has the shape that `expected` makes of the shape of `reference`, in every probe.
-bool shaped(Probes& probes, Value value, Value reference,
-            const std::function<Shape(const Shape&)>& expected = std::identity{}) {
-  return probes.has_shape(value, [&](const StepSizes& step) {
-    const auto shape = probes.shape(reference, step);
-    return shape ? expected(*shape) : Shape{dynamic};
-  });
+/// Whether `value` has, in every step, the shape that `expected` makes of the shape of `reference`.
+bool shaped(SymbolicGraph& steps, Value value, Value reference,
+            const std::function<TermList(const TermList&)>& expected = std::identity{}) {
+  const auto& shape = steps.entry(*reference.node).shape;
+  return shape && steps.has_shape(value, expected(*shape));
 }
 
 /// A token's experts must differ, or the scatter would keep one weight where the combine adds two.
@@ -55,10 +53,10 @@ Node* top_k_of(Value indices) {
   return along_experts && indices.port == 1 && rank_of(indices) == 2 ? indices.node : nullptr;
 }
 
-void match_router(Mixture& mixture, Probes& probes) {
+void match_router(Mixture& mixture, SymbolicGraph& steps) {
   Node* top = top_k_of(mixture.experts);
   Value weights = mixture.weights;
-  if (node_of<Slice>(weights) != nullptr && shaped(probes, weights, weights->inputs[0])) weights = weights->inputs[0];
+  if (node_of<Slice>(weights) != nullptr && shaped(steps, weights, weights->inputs[0])) weights = weights->inputs[0];
   const Node* divide = eltwise_of(weights, "Divide");
   mixture.renormalise =
       divide != nullptr && is_sum_over(divide->inputs[1], 1, true) && divide->inputs[1]->inputs[0] == divide->inputs[0];
@@ -68,40 +66,42 @@ void match_router(Mixture& mixture, Probes& probes) {
     mixture.scores = softmax->inputs[0];
 }
 
-void match_products(Mixture& mixture, Probes& probes) {
+void match_products(Mixture& mixture, SymbolicGraph& steps) {
   std::vector<Node*> products;
   Value value = mixture.rows;
   const auto stacked_product = [&](Value candidate) {
     return node_of<FullyConnected>(candidate) != nullptr && rank_of(candidate->inputs[weights_input]) == 3 &&
            has_one_reader(candidate);
   };
-  for (; stacked_product(skip_views(value)) && shaped(probes, value, skip_views(value));
+  for (; stacked_product(skip_views(value)) && shaped(steps, value, skip_views(value));
        value = products[0]->inputs[x_input]) {
     products.insert(products.begin(), skip_views(value).node);
   }
   const Node* repeat = node_of<Tile>(skip_views(value));
   if (products.empty() || repeat == nullptr || rank_of(repeat->inputs[0]) != 2) return;
   const std::int64_t experts = (*products[0]->inputs[weights_input]->shape)[0];
-  const auto stack = [&](const Shape& tokens) { return Shape{experts, tokens[0], tokens[1]}; };
+  const auto stack = [&](const TermList& tokens) {
+    return TermList{steps.terms.integer(experts), tokens[0], tokens[1]};
+  };
   if (integers_of(repeat->inputs[1]) != std::vector<std::int64_t>{experts, 1} ||
-      !shaped(probes, value, repeat->inputs[0], stack))
+      !shaped(steps, value, repeat->inputs[0], stack))
     return;
   mixture.products = products;
   mixture.tokens = repeat->inputs[0];
 }
 
-void match_residual(Mixture& mixture, Probes& probes) {
+void match_residual(Mixture& mixture, SymbolicGraph& steps) {
   for (Value value = mixture.sum->output(); has_one_reader(value) && skip_views(value).node == mixture.sum;) {
     const Value reader = value->readers()[0]->output();
     for (const auto& [own, other] : either_order(reader, "Add")) {
-      if (own == value && shaped(probes, own, other) && node_of<Parameter>(other) == nullptr)
+      if (own == value && shaped(steps, own, other) && node_of<Parameter>(other) == nullptr)
         mixture.addition = reader, mixture.residual = other;
     }
     value = reader;
   }
 }
 
-std::optional<Mixture> match_mixture(Node& sum, Probes& probes) {
+std::optional<Mixture> match_mixture(Node& sum, SymbolicGraph& steps) {
   if (!is_sum_over(sum.output(), 0, false) || sum.types[0] != DataType::f32) return std::nullopt;
   for (const auto& [rows, dense] : either_order(sum.inputs[0], "Multiply")) {
     const Value matrix = transposed_from(skip_views(dense), {1, 0});
@@ -114,25 +114,25 @@ std::optional<Mixture> match_mixture(Node& sum, Probes& probes) {
       continue;
     if (matrix->as<Scatter>()->kind != Scatter::Kind::elements || matrix->as<Scatter>()->combine != nullptr) continue;
     if (top_k_of(experts) == nullptr || width_of(experts) < 1 || width_of(experts) > 256) continue;
-    if (!shaped(probes, dense, rows,
-                [](const Shape& shape) {
-                  return Shape{shape[0], shape[1], 1};
+    if (!shaped(steps, dense, rows,
+                [&](const TermList& shape) {
+                  return TermList{shape[0], shape[1], steps.terms.integer(1)};
                 }) ||
-        !shaped(probes, matrix, rows,
-                [](const Shape& shape) {
-                  return Shape{shape[1], shape[0]};
+        !shaped(steps, matrix, rows,
+                [](const TermList& shape) {
+                  return TermList{shape[1], shape[0]};
                 }) ||
-        !shaped(probes, experts, matrix,
-                [&](const Shape& shape) {
-                  return Shape{shape[0], width_of(matrix->inputs[1])};
+        !shaped(steps, experts, matrix,
+                [&](const TermList& shape) {
+                  return TermList{shape[0], steps.terms.integer(width_of(experts))};
                 }) ||
-        !shaped(probes, matrix->inputs[2], experts)) {
+        !shaped(steps, matrix->inputs[2], experts)) {
       continue;
     }
     Mixture mixture{&sum, rows, matrix->inputs[2], experts};
-    match_router(mixture, probes);
-    match_products(mixture, probes);
-    match_residual(mixture, probes);
+    match_router(mixture, steps);
+    match_products(mixture, steps);
+    match_residual(mixture, steps);
     return mixture;
   }
   return std::nullopt;
@@ -165,13 +165,16 @@ void rewrite(Graph& graph, Mixture mixture) {
 
 void fuse_experts(Graph& graph, const PassSettings& /*settings*/) {
   const Node* attention_mask = nullptr;
+  bool scatters = false;
   for (const Node* node : graph.nodes()) {
     if (node->as<KeyPadding>() != nullptr) attention_mask = node->inputs[0].node;
+    scatters = scatters || node->as<Scatter>() != nullptr;
   }
-  Probes probes(graph, attention_mask);
+  if (!scatters) return;
+  SymbolicGraph steps(graph, attention_mask);
   std::vector<Mixture> mixtures;
   for (Node* node : graph.nodes()) {
-    if (auto mixture = match_mixture(*node, probes)) mixtures.push_back(*mixture);
+    if (auto mixture = match_mixture(*node, steps)) mixtures.push_back(*mixture);
   }
   // Last to first, so that a rewrite also reaches the later ones that read its result.
   std::for_each(mixtures.rbegin(), mixtures.rend(), [&](const Mixture& mixture) { rewrite(graph, mixture); });

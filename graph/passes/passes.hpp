@@ -44,6 +44,8 @@ void fuse_experts(Graph& graph, const PassSettings& settings);
 void fuse_fc_norm(Graph& graph, const PassSettings& settings);
 /// An addition joins the product or the RMSNorm beside it.
 void fuse_residuals(Graph& graph, const PassSettings& settings);
+/// Fills in `Graph::step_rules`, and gives a model that looks at the length of the whole text an input for that.
+void find_step_rules(Graph& graph, const PassSettings& settings);
 /// Kernels that handle f16 and bf16 themselves take in the conversions around them.
 void absorb_conversions(Graph& graph, const PassSettings& settings);
 void fuse_eltwise(Graph& graph, const PassSettings& settings);

@@ -24,6 +24,7 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"fuse_experts", fuse_experts, true},
       {"fuse_fc_norm", fuse_fc_norm, true},
       {"fuse_residuals", fuse_residuals, true},
+      {"find_step_rules", find_step_rules, false},
       {"absorb_conversions", absorb_conversions, true},
       {"fuse_eltwise", fuse_eltwise, true},
       {"choose_layouts", choose_layouts, false},

@@ -69,6 +69,11 @@ class Generator::Impl {
     context.insert(context.end(), tokens.begin(), tokens.end());
   }
 
+  const graph::StepRules& rules() const { return network_.program().graph().step_rules; }
+
+  /// Whether what has been computed also holds for a text of that length.
+  bool holds_for(std::int64_t length) const { return rules().cannot_cut.empty() && rules().regime(length) == regime_; }
+
   /// A recurrent state, or a cache that is cut to a window, can only go on or start anew.
   bool holds_every_token() const {
     for (std::size_t i = 0; i < network_.program().graph().variables.size(); ++i) {
@@ -81,12 +86,17 @@ class Generator::Impl {
   std::int64_t prefill(std::span<const std::int64_t> prompt, const GenerationOptions& options) {
     auto shared = std::ranges::mismatch(context, prompt.first(prompt.size() - 1)).in1 - context.begin();
     if (shared < std::ssize(context) && !holds_every_token()) shared = 0;
+    if (!holds_for(std::ssize(prompt))) shared = 0;
     if (shared == 0) reset();
+    // Every length of a regime computes the same, so this one serves until the regime changes.
+    regime_ = rules().regime(std::ssize(prompt));
+    inputs_.set_text_length(std::ssize(prompt));
     request.trim_state(std::ssize(context) - shared);
     context.resize(static_cast<std::size_t>(shared));
     network_.state().caches().reserve(std::ssize(prompt) + std::min<std::int64_t>(options.max_new_tokens, 256));
+    const std::size_t chunk = rules().cannot_cut.empty() ? options.prefill_chunk : prompt.size();
     for (auto rest = prompt.subspan(context.size()); !rest.empty(); rest = prompt.subspan(context.size())) {
-      step(rest.first(std::min(rest.size(), static_cast<std::size_t>(options.prefill_chunk))));
+      step(rest.first(std::min(rest.size(), chunk)));
     }
     return shared;
   }
@@ -105,8 +115,9 @@ class Generator::Impl {
 
     while (true) {
       const bool more = std::ssize(result.tokens) + 1 < options.max_new_tokens;
+      const bool goes_on = holds_for(std::ssize(context) + 1);
       // The first token is not kept waiting while the steps of one token are selected and built.
-      const bool ahead = more && looks_ahead_ && !result.tokens.empty();
+      const bool ahead = more && goes_on && looks_ahead_ && !result.tokens.empty();
       if (ahead) {
         inputs_.set_from_device(std::ssize(context));
         request.impl().enqueue();
@@ -123,16 +134,24 @@ class Generator::Impl {
       }
       if (ahead) {
         context.push_back(token);
-      } else {
-        step({&token, 1});
-        sampler.enqueue(network_.output(0).held, std::ssize(context));
+        continue;
       }
+      if (goes_on) {
+        step({&token, 1});
+      } else {
+        std::vector<std::int64_t> text = context;
+        text.push_back(token);
+        prefill(text, options);
+      }
+      sampler.enqueue(network_.output(0).held, std::ssize(context));
     }
   }
 
   graph::Network& network_;
   llm::StepInputs inputs_;
   std::int64_t vocabulary_;
+  /// Of the tokens in the KV cache.
+  std::int64_t regime_ = 0;
   bool looks_ahead_;
   ocl::Buffer own_token_;
 };

@@ -23,7 +23,7 @@ StepInputs::StepInputs(graph::Network& network) : network_(network) {
       positions_ = i;
     } else if (is("beam_idx")) {
       beams_ = i;
-    } else if (i != ids_) {
+    } else if (i != ids_ && !graph.inputs[i].preset) {
       fail("generation cannot fill the model's input '{}'", graph.inputs[i].names[0]);
     }
   }
@@ -52,6 +52,11 @@ void StepInputs::set_from_device(std::int64_t past) {
   set(std::array<std::int64_t, 1>{}, past);
   network_.keep_input_on_device(ids_);
   if (positions_) network_.keep_input_on_device(*positions_);
+}
+
+void StepInputs::set_text_length(std::int64_t length) {
+  if (const auto input = network_.program().graph().step_rules.text_length_input)
+    network_.set_input(*input, Tensor::from_integers(DataType::i64, {}, {&length, 1}));
 }
 
 bool StepInputs::can_come_from_device() const {

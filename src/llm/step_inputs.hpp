@@ -16,6 +16,8 @@ class StepInputs {
   void set_from_device(std::int64_t past);
   /// Whether that is possible: no shape depends on those values.
   bool can_come_from_device() const;
+  /// Tells a model that looks at it how long the text is that the next steps are a part of.
+  void set_text_length(std::int64_t length);
 
   const ocl::Buffer& token_buffer() const { return network_.input_buffer(ids_); }
   const ocl::Buffer& position_buffer() const { return positions_ ? network_.input_buffer(*positions_) : none_; }

@@ -23,6 +23,7 @@ void set_step(InferRequest& request, const Tensor& tokens, std::int64_t past) {
   const std::int64_t batch = tokens.get_shape()[0];
   const std::int64_t count = tokens.get_shape()[1];
   for (const graph::Port& port : request.impl().network.program().graph().inputs) {
+    if (port.preset) continue;
     const auto is = [&](std::string_view name) { return std::ranges::count(port.names, name) > 0; };
     Tensor input(port.type, is("beam_idx") ? Shape{batch} : Shape{batch, is("attention_mask") ? past + count : count});
     for (std::size_t i = 0; i < input.get_size(); ++i) {

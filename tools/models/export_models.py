@@ -44,6 +44,11 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "qwen3": {"head_dim": 128},
     "mistral": {"sliding_window": 24},
     "phi3": {"sliding_window": 40},
+    "phi3_longrope": {
+        "model_type": "phi3",
+        "original_max_position_embeddings": 64,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.0] * 32, "long_factor": [2.0 + i for i in range(32)]},
+    },
     "gemma2": {"head_dim": 64, "sliding_window": 24, "query_pre_attn_scalar": 64},
     "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
     "qwen3_moe": {"head_dim": 64, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
@@ -55,7 +60,8 @@ def save_random_model(family: str, folder: Path) -> None:
     from transformers import AutoConfig, AutoModelForCausalLM
 
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SMALL_SHAPE, **FAMILIES[family]))
+    settings = {"model_type": family, **SMALL_SHAPE, **FAMILIES[family]}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings))
     with torch.no_grad():
         # Biases start at 0 and norm weights at 1, which would hide a kernel that ignores them.
         for parameter in model.parameters():

@@ -16,20 +16,26 @@ namespace {
 
 /// What to add to the scores [..., queries, keys], for any kind of mask and for causality.
 Value additive_mask(Layer& layer, Value q, Value k, Value mask, bool causal) {
-  const HostTable hidden(DataType::boolean, Shape{dynamic, dynamic}, 2, [causal](Operands in) {
+  const auto scores = [](Operands in) {
     if (std::min(in[0].rank(), in[1].rank()) < 2) fail("q and k need two axes at least");
-    const std::int64_t keys = in[1].shape.rbegin()[1];
-    Tensor table = new_table(DataType::boolean, {in[0].shape.rbegin()[1], keys});
-    for (std::int64_t i = 0; std::cmp_less(i, table.get_size()); ++i)
-      table.data<bool>()[i] = causal && i % keys > i / keys;
-    return table;
-  });
+    return Shape{in[0].shape.rbegin()[1], in[1].shape.rbegin()[1]};
+  };
   const Value zero = layer.scalar_like(q, 0);
   const Value lowest = layer.scalar_like(q, -std::numeric_limits<double>::infinity());
-  const Value addend = !mask || causal                    ? zero
+  if (causal) {
+    const HostTable hidden(DataType::boolean, Shape{dynamic, dynamic}, 2, [scores](Operands in) {
+      const std::int64_t keys = scores(in)[1];
+      Tensor table = new_table(DataType::boolean, scores(in));
+      for (std::int64_t i = 0; std::cmp_less(i, table.get_size()); ++i) table.data<bool>()[i] = i % keys > i / keys;
+      return table;
+    });
+    return layer.eltwise("Select", {layer.add(hidden, {q, k}), lowest, zero});
+  }
+  const HostTable shape(DataType::i64, Shape{2}, 2, [scores](Operands in) { return shape_table(scores(in)); });
+  const Value addend = !mask                              ? zero
                        : mask.type() == DataType::boolean ? layer.eltwise("Select", {mask, zero, lowest})
                                                           : mask;
-  return layer.eltwise("Select", {layer.add(hidden, {q, k}), lowest, addend});
+  return layer.add(Broadcast(Broadcast::Mode::bidirectional), {addend, layer.add(shape, {q, k})});
 }
 
 /// A sink is one more key, which is zero like its value, and whose score comes from the mask.
