@@ -162,7 +162,6 @@ void Graph::tidy() {
   for (const auto& node : nodes_) node->computed = false;
   for (Node* root : roots) root->computed = true;
   for (const Port& port : inputs) roots.push_back(port.node);
-  if (first_position != nullptr) roots.push_back(first_position);
 
   // Depth first, with a stack of its own: models are deeper than the call stack.
   std::vector<std::unique_ptr<Node>> ordered;

@@ -42,6 +42,33 @@ struct SelectionContext : selector::Context {
   Precision precision = Precision::automatic;
 };
 
+/// What the executor must do for a node, besides running the kernels that `Primitive::select` gives.
+struct Needs {
+  /// Where its output comes from.
+  enum class Source : std::uint8_t {
+    kernels,
+    first_input,    ///< It passes that on as it is.
+    host,           ///< `Primitive::evaluate`, from shapes and other values that the host has.
+    input,          ///< The caller.
+    constant,       ///< The model's file.
+    variable,       ///< The request's variable `index`, or while that has no value the first input, or else zeros.
+    kv_cache,       ///< The pages of variable `index`.
+    kv_step,        ///< The Step that the caller has put on the device.
+    loop,           ///< It runs body `index`, and has no output of its own.
+    loop_variable,  ///< The last value of variable `index` of the loop that is its first input.
+    loop_stack,     ///< Output `index` of that loop, from every turn.
+  };
+
+  Source source = Source::kernels;
+  std::size_t index = 0;
+  /// Its output is variable `index` in the next inference.
+  bool assigns = false;
+  /// Its kernels write new rows into the KV cache's pages: the first two sizes of its output are the batch and tokens.
+  bool appends = false;
+  /// The shapes that it leaves depend on elements that only the device has, so no recording of it can run again.
+  bool shapes_from_data = false;
+};
+
 /// An operation of the graph. It is immutable, and everything it says follows from its fields and its operands.
 class Primitive {
  public:
@@ -63,6 +90,8 @@ class Primitive {
     shape,       ///< Only its shape.
   };
   virtual Use use_of(std::size_t /*input*/) const { return Use::data; }
+
+  virtual Needs needs() const { return {}; }
 
   /// Whether the output is the first input's elements in the same order, so that nothing needs to run.
   virtual bool is_view(Operands /*in*/, const Shape& /*out*/) const { return false; }

@@ -20,11 +20,9 @@ struct Arg {
     input,
     output,
     scratch,
-    none,            ///< A null pointer.
-    counters,        ///< `max_counters` uints that are 0 before and after every launch.
-    value,           ///< `bytes`.
-    past_length,     ///< An int: the rows in the KV cache. It changes between replays, as does the next.
-    cache_capacity,  ///< An int: the rows that the KV cache has room for.
+    none,      ///< A null pointer.
+    counters,  ///< `max_counters` uints that are 0 before and after every launch.
+    value,     ///< `bytes`.
   };
 
   Kind kind = Kind::none;

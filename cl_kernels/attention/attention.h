@@ -1,19 +1,20 @@
 // What all attention kernels share: their arguments, the fused work on new rows, the mask, and split contexts.
 //
-// Constants: HEADS, KV_HEADS, HEAD_DIM, VALUE_DIM, KV_TYPE, and where they apply:
-//   CACHED            keys and values come from a cache [batch][KV_HEADS][capacity][dim] that holds `past` rows, and
-//                     then the new ones. An f16 cache is followed by one f32 power of two a row, to multiply it by.
+// Constants: HEADS, HEAD_DIM, VALUE_DIM, those of kv_pages.h, and where they apply:
+//   PAGE_GROUP        keys and values lie in pages, which `step` lists for each sequence in the table of this number.
+//                     Without it they are the tensors `k` and `v`, and each entry of the batch is a sequence.
 //   APPENDS           this kernel writes the new row itself, there being one; otherwise kv_append has run
 //   ROTARY_DIM        queries and new keys are rotated by `cosines` and `sines`
 //   Q_EPSILON, K_EPSILON   they are RMS-normalised first
 //   CAUSAL, WINDOW    a query sees the keys up to its own, and only the last WINDOW of those
-//   PADDING           `mask` is bytes [batch][capacity], 0 for a key that no query sees
+//   PADDING           `step` may mark keys that no query sees
 //   MASK_TYPE         `mask` is a tensor: f32 is added to the scores, boolean hides where false
 // A query that sees no key gives zeros.
 //
-// A "row" is one query of one head. The GROUP heads that share keys take neighbouring rows.
+// A "row" here is one query of one head. The GROUP heads that share keys (GQA) take neighbouring rows.
 #pragma once
 #include "handover.h"
+#include "kv_pages.h"
 #include "subgroup.h"
 
 #define GROUP (HEADS / KV_HEADS)
@@ -27,68 +28,115 @@ typedef struct {
   long mask_key_stride;
   int queries, keys;
   float scale;
-  int unused;
+  int first_sequence;
 } Geometry;
-
-typedef STORED(KV_TYPE) Cached;
-#define SCALED_CACHE (sizeof(Cached) == 2)
 
 // The address space of the queries and of the new keys and values.
 #ifndef NEW_ROWS
 #define NEW_ROWS global
 #endif
 
-// Kernels pass their arguments around in this.
+// One KV head of one sequence. Kernels pass their arguments around in this.
 typedef struct {
   NEW_ROWS const float *q, *new_k, *new_v;
   global const float *cosines, *sines, *q_gamma, *k_gamma;
   global const uchar* mask;
   global Cached *k, *v;
-  global float *k_scales, *v_scales, *output;
+  global float* output;
   Geometry geometry;
-  int batch, kv_head, past, keys;
+  int kv_head;
+  // Where the sequence's new tokens lie in the tensors, and how many there are.
+  int batch, first_token, queries;
+  int past, keys;
+  global const int *pages, *padding;
+  // The first row of the block that head_of_block has found. A block may lie past the last row.
+  int first_row;
 } Head;
 
 #define ATTENTION_ARGUMENTS                                                                                            \
   global const float *q, global const float *k, global const float *v, global Cached *k_cache, global Cached *v_cache, \
       global const uchar *mask, global const float *cosines, global const float *sines, global const float *q_gamma,   \
-      global const float *k_gamma, global float *output, global float *partials, global uint *counters,                \
-      Geometry geometry, int past, int capacity
+      global const float *k_gamma, global const int *step, global float *output, global float *partials,               \
+      global uint *counters, Geometry geometry
 
-INLINE long offset_of(Strides s, int batch, int head, int token) {
-  return s.start + batch * s.batch + head * s.head + token * s.token;
+// Work-groups are numbered (anything, KV head, sequence or 0).
+#define ARGUMENTS_AS_HEAD \
+  ((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, output, geometry, get_group_id(1)})
+
+INLINE long offset_of(const Head* h, Strides s, int head, int token) {
+  return s.start + h->batch * s.batch + head * s.head + (h->first_token + token) * s.token;
 }
 
-// Completes a head whose `k`, `v` and `mask` are still those of all heads.
-INLINE Head locate_head(Head h, int batches, int past, int capacity) {
-#ifdef CACHED
-  const size_t first = (size_t)(h.batch * KV_HEADS + h.kv_head) * capacity, all = (size_t)batches * KV_HEADS * capacity;
-  h.past = past, h.keys = past + h.geometry.queries;
-  h.k_scales = (global float*)(h.k + all * HEAD_DIM) + first, h.k += first * HEAD_DIM;
-  h.v_scales = (global float*)(h.v + all * VALUE_DIM) + first, h.v += first * VALUE_DIM;
-#else
-  h.past = 0, h.keys = h.geometry.keys;
-  h.k = (global Cached*)h.new_k + offset_of(h.geometry.k, h.batch, h.kv_head, 0);
-  h.v = (global Cached*)h.new_v + offset_of(h.geometry.v, h.batch, h.kv_head, 0);
-#endif
-#ifdef PADDING
-  h.mask += (size_t)h.batch * capacity;
-#endif
+#ifdef PAGE_GROUP
+
+INLINE Head with_sequence(Head h, global const int* step, Sequence sequence) {
+  h.batch = sequence.first_row / h.geometry.queries, h.first_token = sequence.first_row % h.geometry.queries;
+  h.queries = sequence.rows, h.past = sequence.past, h.keys = sequence.keys;
+  h.pages = step + sequence.tables_at + PAGE_GROUP * sequence.table_size;
+  h.padding = sequence.padding_at == 0 ? 0 : step + sequence.padding_at;
   return h;
 }
 
-// Work-groups are numbered (anything, KV head, batch).
-#define THIS_HEAD                                                                                               \
-  locate_head((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, 0, 0, output, geometry, \
-                     get_group_id(2), get_group_id(1)},                                                         \
-              get_num_groups(2), past, capacity)
+INLINE Head head_of_sequence(Head h, global const int* step) {
+  return with_sequence(h, step, sequence_at(step, get_group_id(2)));
+}
+
+// Cuts the sequences from geometry.first_sequence on into blocks of `size` rows, and finds one. Each sequence gets a
+// spare block for its rounding, so that where it starts follows from the rows before it.
+INLINE Head head_of_block(Head h, global const int* step, int block, int size) {
+  const int first = h.geometry.first_sequence, skipped = sequence_at(step, first).rows_before;
+  int low = first, start = 0;
+  for (int high = sequence_count(step); high - low > 1;) {
+    const int middle = (low + high) / 2;
+    const int middle_start = (sequence_at(step, middle).rows_before - skipped) * GROUP / size + middle - first;
+    if (middle_start <= block) {
+      low = middle, start = middle_start;
+    } else {
+      high = middle;
+    }
+  }
+  h.first_row = (block - start) * size;
+  return with_sequence(h, step, sequence_at(step, low));
+}
+
+INLINE KvRow key_row(const Head* h, int key) { return kv_row(h->k, HEAD_DIM, page_at(h->pages, key), key, h->kv_head); }
+
+INLINE KvRow value_row(const Head* h, int key) {
+  return kv_row(h->v, VALUE_DIM, page_at(h->pages, key), key, h->kv_head);
+}
+
+#else
+
+INLINE Head head_of_sequence(Head h, global const int* step) {
+  h.batch = get_group_id(2), h.queries = h.geometry.queries, h.keys = h.geometry.keys;
+  return h;
+}
+
+INLINE Head head_of_block(Head h, global const int* step, int block, int size) {
+  h.first_row = block * size;
+  return head_of_sequence(h, step);
+}
+
+INLINE KvRow key_row(const Head* h, int key) {
+  return (KvRow){(global Cached*)h->new_k + offset_of(h, h->geometry.k, h->kv_head, 0) + (size_t)key * HEAD_DIM};
+}
+
+INLINE KvRow value_row(const Head* h, int key) {
+  return (KvRow){(global Cached*)h->new_v + offset_of(h, h->geometry.v, h->kv_head, 0) + (size_t)key * VALUE_DIM};
+}
+
+#endif
 
 INLINE int head_of(const Head* h, int row) { return h->kv_head * GROUP + row % GROUP; }
-INLINE float key_scale(const Head* h, int key) { return SCALED_CACHE ? h->k_scales[key] : 1.0f; }
-INLINE float value_scale(const Head* h, int key) { return SCALED_CACHE ? h->v_scales[key] : 1.0f; }
+INLINE int last_row_of(const Head* h) { return h->queries * GROUP - 1; }
+INLINE float scale_of(KvRow row) { return SCALED_CACHE ? *row.scale : 1.0f; }
+
+// Elements from d on, still to be multiplied by the row's scale.
+#define ROW_ELEMENT(row, d) (LOAD(KV_TYPE, (row).elements, d) - KV_ZERO)
+#define ROW_VECTOR(row, d) (LOAD_VECTOR(KV_TYPE, (row).elements + (d)) - KV_ZERO)
 
 INLINE global float* output_of(const Head* h, int row) {
-  return h->output + offset_of(h->geometry.output, h->batch, head_of(h, row), row / GROUP);
+  return h->output + offset_of(h, h->geometry.output, head_of(h, row), row / GROUP);
 }
 
 // The keys that a row may see are [first_key, end_key).
@@ -108,20 +156,21 @@ INLINE int end_key(const Head* h, int row) {
 #endif
 }
 
-INLINE bool is_padding(const Head* h, int key) {
+// The lowest bit is set if `key` is padding, and those above it tell the same of the keys up to a multiple of 32.
+INLINE uint padding_from(const Head* h, int key) {
 #ifdef PADDING
-  return h->mask[key] == 0;
-#else
-  return false;
+  if (h->padding) return (uint)h->padding[(uint)key / 32] >> (uint)key % 32;
 #endif
+  return 0;
 }
+
+INLINE bool is_padding(const Head* h, int key) { return padding_from(h, key) & 1; }
 
 // Applies all of the mask but the padding to a score. `key` may lie past the end.
 INLINE float masked(const Head* h, int row, int key, float score) {
   if (key < first_key(h, row) || key >= end_key(h, row)) return -INFINITY;
 #ifdef MASK_TYPE
-  const long at =
-      offset_of(h->geometry.mask, h->batch, head_of(h, row), row / GROUP) + key * h->geometry.mask_key_stride;
+  const long at = offset_of(h, h->geometry.mask, head_of(h, row), row / GROUP) + key * h->geometry.mask_key_stride;
   const float entry = LOAD(MASK_TYPE, (global const STORED(MASK_TYPE)*)h->mask, at);
   if (sizeof(STORED(MASK_TYPE)) == 4) return score + entry;
   if (entry == 0.0f) return -INFINITY;
@@ -157,7 +206,7 @@ INLINE void load_rotated(const Head* h, NEW_ROWS const float* from, global const
     elements[i] = from[d] * (normalised ? gamma[d] : 1.0f);
 #ifdef ROTARY_DIM
     if (ROTARY_DIM == HEAD_DIM || d < ROTARY_DIM) {
-      const long at = offset_of(h->geometry.rotation, h->batch, 0, token) + d;
+      const long at = offset_of(h, h->geometry.rotation, 0, token) + d;
       const int partner = d < ROTARY_DIM / 2 ? d + ROTARY_DIM / 2 : d - ROTARY_DIM / 2;
       const float turned = from[partner] * (normalised ? gamma[partner] : 1.0f) * h->sines[at];
       elements[i] = elements[i] * h->cosines[at] + (d < ROTARY_DIM / 2 ? -turned : turned);
@@ -178,7 +227,7 @@ INLINE void load_rotated(const Head* h, NEW_ROWS const float* from, global const
 #endif
 
 INLINE void load_query(const Head* h, int row, float elements[LANE_ELEMENTS]) {
-  NEW_ROWS const float* from = h->q + offset_of(h->geometry.q, h->batch, head_of(h, row), row / GROUP);
+  NEW_ROWS const float* from = h->q + offset_of(h, h->geometry.q, head_of(h, row), row / GROUP);
   load_rotated(h, from, h->q_gamma, Q_EPSILON, row / GROUP, elements);
 }
 
@@ -192,42 +241,62 @@ INLINE void load_query(const Head* h, int row, float elements[LANE_ELEMENTS]) {
     scale = power_of_two(exponent);                                           \
   } while (0)
 
-#define STORE_CACHE_ROW(rows, scales, size)                                                                \
-  do {                                                                                                     \
-    if (SCALED_CACHE) {                                                                                    \
-      float scale;                                                                                         \
-      SCALE_FOR_F16(elements, size, scale);                                                                \
-      if (subgroup_lane() == 0) scales[h->past + token] = scale;                                           \
-    }                                                                                                      \
-    FOR_LANE_ELEMENTS(i, d, size) STORE(KV_TYPE, rows, (size_t)(h->past + token) * size + d, elements[i]); \
+#if KV_BYTES == 1
+// Codes of 1 to 255, rounded to nearest. A NaN reaches the scale, since no code stands for one.
+#define NARROW_ROW(elements, size, scale)                                                                         \
+  do {                                                                                                            \
+    float largest = 0.0f;                                                                                         \
+    FOR_LANE_ELEMENTS(i, d, size) largest = isnan(elements[i]) ? INFINITY : fmax(largest, fabs(elements[i]));     \
+    largest = subgroup_max(largest);                                                                              \
+    scale = isinf(largest) ? NAN : fmax(largest, 0x1p-40f) / 127.0f;                                              \
+    FOR_LANE_ELEMENTS(i, d, size) elements[i] = fmin(fmax(rint(elements[i] / scale), -127.0f), 127.0f) + KV_ZERO; \
+  } while (0)
+#else
+#define NARROW_ROW SCALE_FOR_F16
+#endif
+
+#define STORE_CACHE_ROW(row, size)                                              \
+  do {                                                                          \
+    if (SCALED_CACHE) {                                                         \
+      float scale;                                                              \
+      NARROW_ROW(elements, size, scale);                                        \
+      if (subgroup_lane() == 0) *row.scale = scale;                             \
+    }                                                                           \
+    FOR_LANE_ELEMENTS(i, d, size) STORE(KV_TYPE, row.elements, d, elements[i]); \
   } while (0)
 
 // One sub-group writes one new key, or one new value.
 INLINE void append_row(const Head* h, int token, bool is_value) {
   float elements[LANE_ELEMENTS];
   if (is_value) {
-    NEW_ROWS const float* from = h->new_v + offset_of(h->geometry.v, h->batch, h->kv_head, token);
+    const KvRow row = value_row(h, h->past + token);
+    NEW_ROWS const float* from = h->new_v + offset_of(h, h->geometry.v, h->kv_head, token);
     FOR_LANE_ELEMENTS(i, d, VALUE_DIM) elements[i] = from[d];
-    STORE_CACHE_ROW(h->v, h->v_scales, VALUE_DIM);
+    STORE_CACHE_ROW(row, VALUE_DIM);
   } else {
-    NEW_ROWS const float* from = h->new_k + offset_of(h->geometry.k, h->batch, h->kv_head, token);
+    const KvRow row = key_row(h, h->past + token);
+    NEW_ROWS const float* from = h->new_k + offset_of(h, h->geometry.k, h->kv_head, token);
     load_rotated(h, from, h->k_gamma, K_EPSILON, token, elements);
-    STORE_CACHE_ROW(h->k, h->k_scales, HEAD_DIM);
+    STORE_CACHE_ROW(row, HEAD_DIM);
   }
 }
 
+// Where a walk over a row's keys starts: at a multiple of 16, so that no tile of 16 keys spans two pages.
+INLINE int first_tile(const Head* h, int row) { return first_key(h, row) & ~15; }
+
 #ifdef SPLITS
 
-// With one query, up to SPLITS work-groups share a head's keys, in multiples of `granule`. The others stay idle.
+// Split-K for a sequence with one query: up to SPLITS work-groups share a head's keys, in multiples of `granule`. The
+// others stay idle, as all do for an entry of the step that has no row.
 typedef struct {
   int first, end, index, count;
 } Split;
 
 INLINE Split share_keys(const Head* h, int granule, int index) {
-  const int first = first_key(h, 0), end = end_key(h, 0);
+  const int first = first_tile(h, 0), end = end_key(h, 0);
   const int share = max(1, CEIL_DIV(end - first, granule * SPLITS)) * granule;
   const Split split = {first + index * share, min(end, first + (index + 1) * share), index,
-                       max(1, CEIL_DIV(end - first, share))};
+                       max(h->queries, CEIL_DIV(end - first, share))};
   return split;
 }
 
@@ -236,8 +305,10 @@ INLINE Split share_keys(const Head* h, int granule, int index) {
 #define VALUE_QUADS CEIL_DIV(VALUE_DIM, 4)
 #define PARTIAL_SIZE (4 * VALUE_QUADS + 4)
 
+INLINE int split_head(const Head* h) { return get_group_id(2) * KV_HEADS + h->kv_head; }
+
 INLINE global float* partial_of(const Head* h, global float* partials, int split, int row) {
-  return partials + ((size_t)((h->batch * KV_HEADS + h->kv_head) * SPLITS + split) * GROUP + row) * PARTIAL_SIZE;
+  return partials + ((size_t)(split_head(h) * SPLITS + split) * GROUP + row) * PARTIAL_SIZE;
 }
 
 // `callers` whole work-groups call this, the first `count` after publishing partials. Each round of loads costs a trip
@@ -246,7 +317,7 @@ INLINE global float* partial_of(const Head* h, global float* partials, int split
 
 INLINE void merge_splits(const Head* h, global float* partials, global uint* counters, int count, int callers,
                          local int* flag) {
-  const bool last = arrives_last(counters + h->batch * KV_HEADS + h->kv_head, callers, flag);
+  const bool last = arrives_last(counters + split_head(h), callers, flag);
   for (int i = get_local_id(0); last && count > 1 && i < GROUP * VALUE_QUADS; i += GROUP_SIZE) {
     const int row = i / VALUE_QUADS, d = i % VALUE_QUADS * 4;
     float4 sum = 0.0f;

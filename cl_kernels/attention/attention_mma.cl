@@ -3,18 +3,20 @@
 
 KERNEL attention_mma(ATTENTION_ARGUMENTS) {
   local AttentionMemory memory;
-  const Head h = THIS_HEAD;
   Walk walk;
 #ifdef SPLITS
   local int flag;
+  const Head h = head_of_sequence(ARGUMENTS_AS_HEAD, step);
   const Split split = share_keys(&h, TILE_STRIDE, get_group_id(0));
   if (split.index >= split.count) return;
   walk.group_row = walk.warp_row = 0, walk.first = split.first + 16 * subgroup_index(), walk.end = split.end;
 #else
   // The last rows see the most keys, so they start first.
-  walk.group_row = (get_num_groups(0) - 1 - get_group_id(0)) * QUERY_ROWS, walk.warp_row = 16 * subgroup_index();
-  const int row = walk.group_row + walk.warp_row, last_row = geometry.queries * GROUP - 1;
-  walk.first = first_key(&h, min(row, last_row));
+  const Head h = head_of_block(ARGUMENTS_AS_HEAD, step, get_num_groups(0) - 1 - get_group_id(0), QUERY_ROWS);
+  walk.group_row = h.first_row, walk.warp_row = 16 * subgroup_index();
+  const int row = walk.group_row + walk.warp_row, last_row = last_row_of(&h);
+  if (walk.group_row > last_row) return;
+  walk.first = first_tile(&h, min(row, last_row));
   walk.end = row > last_row ? 0 : end_key(&h, min(row + 15, last_row));
 #endif
 

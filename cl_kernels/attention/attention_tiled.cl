@@ -1,4 +1,4 @@
-// Attention in f32 on every tier, with a running softmax over blocks of BLOCK keys: the score matrix is never stored.
+// Attention in f32 on every tier, with an online softmax over blocks of BLOCK keys: the score matrix is never stored.
 //
 // A work-group takes ROWS rows, or with SPLITS (one query, ROWS = GROUP) a share of their keys. For each block it
 // scores a key to an item, takes the softmax a row to a sub-group, and weighs the values a vector of ROW_STEP rows to
@@ -11,22 +11,33 @@
 
 KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
   local floatv queries[ROWS][KEY_VECTORS], sums[ROWS][VALUE_VECTORS], weight_vectors[ROWS][BLOCK / VECTOR];
-  local float tops[ROWS], totals[ROWS], fades[ROWS];
+  local float tops[ROWS], totals[ROWS], rescales[ROWS];
   local float(*weights)[BLOCK] = (local float(*)[BLOCK])weight_vectors;
-  const Head h = THIS_HEAD;
-  const int item = get_local_id(0), last_row = geometry.queries * GROUP - 1;
+  // Where the block's values lie, and their scales.
+  local long value_offsets[BLOCK];
+  local float value_scales[BLOCK];
+  const int item = get_local_id(0);
+  // An idle work-group runs through with nothing to do: PoCL miscompiles barriers that follow a return or lie in a
+  // branch.
 #ifdef SPLITS
   local int flag;
+  const Head h = head_of_sequence(ARGUMENTS_AS_HEAD, step);
   const Split split = share_keys(&h, SPLIT_GRANULE, get_group_id(0));
-  const int first_row = 0, first = split.first, end = split.end;
-  // An idle split runs through with nothing to do: PoCL miscompiles barriers that follow a return or lie in a branch.
+  const int first_row = 0, last_row = last_row_of(&h), first = split.first, end = split.end;
   const int rows = split.index < split.count ? ROWS : 0;
 #ifdef APPENDS
-  for (int job = subgroup_index(); job < 2 && split.index == split.count - 1; job += SUBGROUPS) append_row(&h, 0, job);
+  const int appends = split.index == split.count - 1 && h.keys > 0 ? 2 : 0;
+  for (int job = subgroup_index(); job < appends; job += SUBGROUPS) append_row(&h, 0, job);
 #endif
 #else
-  const int first_row = get_group_id(0) * ROWS, rows = ROWS;
-  const int first = first_key(&h, first_row), end = end_key(&h, min(first_row + ROWS - 1, last_row));
+  const Head h = head_of_block(ARGUMENTS_AS_HEAD, step, get_group_id(0), ROWS);
+  const int first_row = h.first_row, last_row = last_row_of(&h), rows = first_row <= last_row ? ROWS : 0;
+  const int first = first_key(&h, first_row), end = rows == 0 ? 0 : end_key(&h, min(first_row + ROWS - 1, last_row));
+#endif
+#ifdef PAGE_GROUP
+  global Cached* all_values = v_cache;
+#else
+  global Cached* all_values = (global Cached*)v;
 #endif
 
   for (int r = subgroup_index(); r < rows; r += SUBGROUPS) {
@@ -42,16 +53,18 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
     const int keys = min(BLOCK, end - block), vectors = CEIL_DIV(keys, VECTOR);
     for (int j = item; j < vectors * VECTOR; j += GROUP_SIZE) {
       const int key = min(block + j, end - 1);
+      const KvRow k_row = key_row(&h, key), v_row = value_row(&h, key);
+      value_offsets[j] = v_row.elements - all_values, value_scales[j] = scale_of(v_row);
       floatv products[ROWS];
       UNROLL
       for (int r = 0; r < ROWS; ++r) products[r] = 0.0f;
       for (int i = 0; i < KEY_VECTORS; ++i) {
-        const floatv part = LOAD_VECTOR(KV_TYPE, h.k + (size_t)key * HEAD_DIM + i * VECTOR);
+        const floatv part = ROW_VECTOR(k_row, i * VECTOR);
         UNROLL
         for (int r = 0; r < ROWS; ++r) products[r] += queries[r][i] * part;
       }
       const bool hidden = j >= keys || is_padding(&h, key);
-      const float scale = key_scale(&h, key);
+      const float scale = scale_of(k_row);
       UNROLL
       for (int r = 0; r < ROWS; ++r) {
         weights[r][j] =
@@ -70,8 +83,8 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
       }
       const float block_total = subgroup_sum(vector_sum(total));
       if (subgroup_lane() == 0) {
-        fades[r] = weight_of(old_top, top);
-        totals[r] = totals[r] * fades[r] + block_total, tops[r] = top;
+        rescales[r] = weight_of(old_top, top);
+        totals[r] = totals[r] * rescales[r] + block_total, tops[r] = top;
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -80,10 +93,10 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
       const int row = i / VALUE_VECTORS * ROW_STEP, vector = i % VALUE_VECTORS;
       floatv sum[ROW_STEP];
       UNROLL
-      for (int r = 0; r < ROW_STEP; ++r) sum[r] = sums[row + r][vector] * fades[row + r];
+      for (int r = 0; r < ROW_STEP; ++r) sum[r] = sums[row + r][vector] * rescales[row + r];
       for (int j = 0; j < keys; ++j) {
-        const floatv part = LOAD_VECTOR(KV_TYPE, h.v + (size_t)(block + j) * VALUE_DIM + vector * VECTOR);
-        const floatv value = part * value_scale(&h, block + j);
+        const KvRow v_row = {all_values + value_offsets[j]};
+        const floatv value = ROW_VECTOR(v_row, vector * VECTOR) * value_scales[j];
         UNROLL
         for (int r = 0; r < ROW_STEP; ++r) sum[r] += weights[row + r][j] * value;
       }

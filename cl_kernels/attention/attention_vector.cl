@@ -1,4 +1,4 @@
-// Attention for many queries on a CPU, in f32, with a running softmax over blocks of BLOCK keys.
+// Attention for many queries on a CPU, in f32, with an online softmax over blocks of BLOCK keys.
 //
 // A work-item is a whole work-group and takes 16 rows. Each is a lane of every vector, so scores, softmax and sums need
 // no step across lanes, and keys and values enter as single numbers, TOGETHER at a time.
@@ -16,16 +16,16 @@ typedef union {
 } Rows;
 
 // Rows [first, first + BLOCK) of a cache as f32. Those from `end` on repeat the last.
-#define WIDEN_BLOCK(to, from, size, scale)                                                           \
-  for (int j = 0; j < BLOCK; ++j) {                                                                  \
-    const int key = min(block + j, end - 1);                                                         \
-    for (int d = 0; d < size; d += VECTOR)                                                           \
-      vector_store(LOAD_VECTOR(KV_TYPE, from + (size_t)key * size + d) * scale(&h, key), to[j] + d); \
+#define WIDEN_BLOCK(to, row_of, size)                                                                   \
+  for (int j = 0; j < BLOCK; ++j) {                                                                     \
+    const KvRow row = row_of(&h, min(block + j, end - 1));                                              \
+    for (int d = 0; d < size; d += VECTOR) vector_store(ROW_VECTOR(row, d) * scale_of(row), to[j] + d); \
   }
 
 KERNEL attention_vector(ATTENTION_ARGUMENTS) {
-  const Head h = THIS_HEAD;
-  const int first_row = get_group_id(0) * ROWS, last_row = min(first_row + ROWS, geometry.queries * GROUP) - 1;
+  const Head h = head_of_block(ARGUMENTS_AS_HEAD, step, get_group_id(0), ROWS);
+  const int first_row = h.first_row, last_row = min(first_row + ROWS - 1, last_row_of(&h));
+  if (first_row > last_row) return;
   const int end = end_key(&h, last_row);
   Rows queries[HEAD_DIM], sums[VALUE_DIM], scores[BLOCK], totals = {0.0f};
   float keys[BLOCK][HEAD_DIM], values[BLOCK][VALUE_DIM];
@@ -41,8 +41,8 @@ KERNEL attention_vector(ATTENTION_ARGUMENTS) {
   for (int d = 0; d < VALUE_DIM; ++d) sums[d].all = 0.0f;
 
   for (int block = first_key(&h, first_row); block < end; block += BLOCK) {
-    WIDEN_BLOCK(keys, h.k, HEAD_DIM, key_scale)
-    WIDEN_BLOCK(values, h.v, VALUE_DIM, value_scale)
+    WIDEN_BLOCK(keys, key_row, HEAD_DIM)
+    WIDEN_BLOCK(values, value_row, VALUE_DIM)
     for (int j = 0; j < BLOCK; j += TOGETHER) {
       float16 products[TOGETHER] = {0.0f};
       for (int d = 0; d < HEAD_DIM; ++d) {
@@ -65,14 +65,14 @@ KERNEL attention_vector(ATTENTION_ARGUMENTS) {
       scores[j].all = key >= vload16(0, row_firsts) && key < vload16(0, row_ends) ? scores[j].all : -INFINITY;
       tops = scores[j].all > tops ? scores[j].all : tops;
     }
-    const float16 base = tops == -INFINITY ? 0.0f : tops, fade = exp(old_tops - base);
-    totals.all *= fade;
+    const float16 base = tops == -INFINITY ? 0.0f : tops, rescale = exp(old_tops - base);
+    totals.all *= rescale;
     for (int j = 0; j < BLOCK; ++j) totals.all += scores[j].all = exp(scores[j].all - base);
 
     for (int d = 0; d < VALUE_DIM; d += TOGETHER) {
       float16 sum[TOGETHER];
       UNROLL
-      for (int i = 0; i < TOGETHER; ++i) sum[i] = sums[d + i].all * fade;
+      for (int i = 0; i < TOGETHER; ++i) sum[i] = sums[d + i].all * rescale;
       for (int j = 0; j < BLOCK; ++j) {
         UNROLL
         for (int i = 0; i < TOGETHER; ++i) sum[i] += values[j][d + i] * scores[j].all;

@@ -1,4 +1,4 @@
-// Attention on tensor cores over an f16 cache, with a running softmax: the score matrix is never stored.
+// FlashAttention on tensor cores over pages of f16 or u8, with an online softmax: the score matrix is never stored.
 //
 // A warp holds 16 rows as the A operand and walks tiles of 16 keys, which go from global memory straight to registers
 // as the B operand; the next tile loads while this one is used. For many queries the warps of a work-group take
@@ -11,7 +11,11 @@
 #define D HEAD_DIM
 #define STEPS (D / 16)
 // Of each value a lane loads STEPS words of two elements, RUN at a time.
-#define RUN (STEPS % 4 == 0 ? 4 : 2)
+#if STEPS % 4 == 0
+#define RUN 4
+#else
+#define RUN 2
+#endif
 
 #ifdef SPLITS
 #define QUERY_ROWS GROUP
@@ -23,11 +27,53 @@
 #define TILE_STRIDE 16
 #endif
 
+// Eight elements of a key, and a run of words of a value, as the pages hold them. They become f16 only where they are
+// used, so that nothing waits for their loads before then.
+#if KV_BYTES == 2
+typedef uint4 KeyPiece;
+typedef PASTE(uint, RUN) ValueRun;
+INLINE uint4 key_halves(KeyPiece piece) { return piece; }
+INLINE uint run_word(ValueRun run, int i) {
+#if RUN == 4
+  if (i >= 2) return i == 2 ? run.z : run.w;
+#endif
+  return i == 0 ? run.x : run.y;
+}
+// Element `odd` of word i of two values, side by side.
+INLINE uint value_halves(ValueRun a, ValueRun b, int i, int odd) {
+  return odd ? high_halves(run_word(a, i), run_word(b, i)) : low_halves(run_word(a, i), run_word(b, i));
+}
+#else
+typedef uint2 KeyPiece;
+// A code below the byte 0x64 is the f16 1024 + code, from which 1024 + KV_ZERO is then taken.
+INLINE uint code_halves(uint codes, uint choice) {
+  return half2_fma(permute_bytes(codes, 0x64646464, choice), 0x3c003c00, 0xe480e480);
+}
+INLINE uint4 key_halves(KeyPiece piece) {
+  return (uint4)(code_halves(piece.x, 0x4140), code_halves(piece.x, 0x4342), code_halves(piece.y, 0x4140),
+                 code_halves(piece.y, 0x4342));
+}
+#if RUN == 4
+typedef uint2 ValueRun;
+INLINE uint run_codes(ValueRun run, int i) { return i < 2 ? run.x : run.y; }
+#else
+typedef uint ValueRun;
+INLINE uint run_codes(ValueRun run, int i) { return run; }
+#endif
+INLINE uint value_halves(ValueRun a, ValueRun b, int i, int odd) {
+  return code_halves(permute_bytes(run_codes(a, i), run_codes(b, i), i % 2 ? 0x7362 : 0x5140), odd ? 0x4342 : 0x4140);
+}
+#endif
+
 typedef struct {
-  uint4 words[2][D / 32];
+  KeyPiece pieces[2][D / 32];
   float scales[4], value_scales[4];
-  bool padding[4];
+  uint padding;
 } Keys;
+
+typedef struct {
+  ValueRun runs[4][STEPS / RUN];
+} Values;
 
 // Of a tile's 16 keys, a lane has the scores, and loads the values, of these four.
 INLINE int lane_key(int i) { return subgroup_lane() % 4 * 2 + i % 2 + i / 2 * 8; }
@@ -35,36 +81,31 @@ INLINE int lane_key(int i) { return subgroup_lane() % 4 * 2 + i % 2 + i / 2 * 8;
 // Where lane group g keeps its i-th word of a value.
 INLINE int value_word(int g, int i) { return i / RUN * 8 * RUN + g * RUN + i % RUN; }
 
-INLINE void load_keys(Keys* keys, const Head* h, int tile, int end) {
-  const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;
+// Keys from `end` on repeat the last one, since the page may hold anything there.
+INLINE void load_keys(Keys* keys, const Head* h, int page, int tile, int end) {
+  const int g = subgroup_lane() / 4, t = subgroup_lane() % 4, last = end - 1 - tile;
+  const KvRow first = kv_row(h->k, D, page, tile, h->kv_head), first_value = kv_row(h->v, D, page, tile, h->kv_head);
   UNROLL
   for (int i = 0; i < 2 * (D / 32); ++i) {
-    global const uint4* row = (global const uint4*)(h->k + (size_t)min(tile + i % 2 * 8 + g, end - 1) * D);
-    keys->words[i % 2][i / 2] = row[i / 2 * 4 + t];
+    global const KeyPiece* row = (global const KeyPiece*)(first.elements + min(i % 2 * 8 + g, last) * D);
+    keys->pieces[i % 2][i / 2] = row[i / 2 * 4 + t];
   }
   UNROLL
   for (int i = 0; i < 4; ++i) {
-    const int key = min(tile + lane_key(i), end - 1);
-    keys->scales[i] = key_scale(h, key), keys->value_scales[i] = value_scale(h, key),
-    keys->padding[i] = is_padding(h, key);
+    const int key = min(lane_key(i), last);
+    keys->scales[i] = first.scale[key], keys->value_scales[i] = first_value.scale[key];
   }
+  keys->padding = padding_from(h, tile);
 }
 
-INLINE void load_values(uint (*values)[STEPS], const Head* h, int tile, int end) {
+INLINE void load_values(Values* values, const Head* h, int page, int tile, int end) {
+  const KvRow first = kv_row(h->v, D, page, tile, h->kv_head);
   UNROLL
   for (int j = 0; j < 4; ++j) {
-    global const uint* row = (global const uint*)(h->v + (size_t)min(tile + lane_key(j), end - 1) * D);
+    global const Cached* row = first.elements + min(lane_key(j), end - 1 - tile) * D;
     UNROLL
-    for (int i = 0; i < STEPS; i += RUN) {
-      global const uint* p = row + value_word(subgroup_lane() / 4, i);
-#if RUN == 4
-      const uint4 run = *(global const uint4*)p;
-      values[j][i + 2] = run.z, values[j][i + 3] = run.w;
-#else
-      const uint2 run = *(global const uint2*)p;
-#endif
-      values[j][i] = run.x, values[j][i + 1] = run.y;
-    }
+    for (int i = 0; i < STEPS; i += RUN)
+      values->runs[j][i / RUN] = *(global const ValueRun*)(row + 2 * value_word(subgroup_lane() / 4, i));
   }
 }
 
@@ -84,8 +125,10 @@ typedef struct {
 // A warp's keys are those of [first, end) that its tiles cover. Its rows start at group_row + warp_row.
 typedef struct {
   int first, end, group_row, warp_row;
+  // Of the tile after the one that is loaded.
+  int next_page;
   Keys keys;
-  uint values[4][STEPS];
+  Values values;
 } Walk;
 
 // The tile with the new row can be loaded only once that is written; the others load behind the queries' rotation.
@@ -99,13 +142,15 @@ INLINE bool loads_early(const Head* h, const Walk* walk) {
 
 INLINE void load_first_tile(const Head* h, Walk* walk, bool early) {
   if (walk->first >= walk->end || early != loads_early(h, walk)) return;
-  load_keys(&walk->keys, h, walk->first, walk->end), load_values(walk->values, h, walk->first, walk->end);
+  const int page = page_at(h->pages, walk->first);
+  walk->next_page = page_at(h->pages, min(walk->first + TILE_STRIDE, walk->end - 1));
+  load_keys(&walk->keys, h, page, walk->first, walk->end), load_values(&walk->values, h, page, walk->first, walk->end);
 }
 
 // The whole work-group turns its queries into f16, and appends the new row if that is among its keys.
 INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memory) {
 #ifdef APPENDS
-  const int jobs = QUERY_ROWS + (walk->end == h->keys ? 2 : 0);
+  const int jobs = QUERY_ROWS + (walk->end == h->keys && h->keys > 0 ? 2 : 0);
 #else
   const int jobs = QUERY_ROWS;
 #endif
@@ -115,7 +160,7 @@ INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memo
       append_row(h, 0, r > QUERY_ROWS);
     } else {
       float elements[LANE_ELEMENTS], scale;
-      load_query(h, min(walk->group_row + r, h->geometry.queries * GROUP - 1), elements);
+      load_query(h, min(walk->group_row + r, last_row_of(h)), elements);
       SCALE_FOR_F16(elements, D, scale);
       FOR_LANE_ELEMENTS(i, d, D)((local ushort*)memory->queries[r])[d] = pack_half2(elements[i], 0.0f);
       if (subgroup_lane() == 0) memory->query_scales[r] = scale * h->geometry.scale;
@@ -129,9 +174,9 @@ INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memo
 INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) {
   const int warp = subgroup_index(), g = subgroup_lane() / 4, t = subgroup_lane() % 4;
   const int first = walk->first, end = walk->end, group_row = walk->group_row, warp_row = walk->warp_row;
-  const int last_row = h->geometry.queries * GROUP - 1;
+  const int last_row = last_row_of(h);
   Keys* keys = &walk->keys;
-  uint(*values)[STEPS] = walk->values;
+  const Values* values = &walk->values;
 
   int rows[2];
   uint4 query[2][D / 32];
@@ -152,13 +197,13 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
     float4 products[2] = {0.0f, 0.0f};
     UNROLL
     for (int i = 0; i < 2 * (D / 32); ++i) {
-      const uint4 upper = query[0][i / 2], lower = query[1][i / 2], b = keys->words[i % 2][i / 2];
+      const uint4 upper = query[0][i / 2], lower = query[1][i / 2], b = key_halves(keys->pieces[i % 2][i / 2]);
       products[i % 2] = mma((uint4)(upper.x, lower.x, upper.y, lower.y), b.lo, products[i % 2]);
       products[i % 2] = mma((uint4)(upper.z, lower.z, upper.w, lower.w), b.hi, products[i % 2]);
     }
 
     uint weights[2][2] = {{0, 0}, {0, 0}};
-    float fades[2] = {1.0f, 1.0f};
+    float rescales[2] = {1.0f, 1.0f};
     UNROLL
     for (int side = 0; side < HALVES; ++side) {
       const float4 own =
@@ -168,14 +213,14 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
       for (int i = 0; i < 4; ++i) {
         const int key = tile + lane_key(i);
         const float score = masked(h, rows[side], key, scores[i] * query_scale[side] * keys->scales[i]);
-        scores[i] = key >= end || keys->padding[i] ? -INFINITY : score;
+        scores[i] = key >= end || (keys->padding >> lane_key(i) & 1) ? -INFINITY : score;
         // The weights carry the values' scales, so the top counts those in: the largest weight is then 1.
         top = fmax(top, scores[i] + exponent_of(keys->value_scales[i]) * M_LN2_F);
       }
       top = fmax(top, subgroup_xor(top, 1));
       top = fmax(top, subgroup_xor(top, 2));
-      fades[side] = weight_of(tops[side], top);
-      tops[side] = top, totals[side] *= fades[side];
+      rescales[side] = weight_of(tops[side], top);
+      tops[side] = top, totals[side] *= rescales[side];
       UNROLL
       for (int i = 0; i < 4; ++i) {
         const float weight = weight_of(scores[i], top);
@@ -183,18 +228,22 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
       }
       weights[side][0] = pack_half2(scores[0], scores[1]), weights[side][1] = pack_half2(scores[2], scores[3]);
     }
-    if (tile + TILE_STRIDE < end) load_keys(keys, h, tile + TILE_STRIDE, end);
+    const int page = walk->next_page;
+    if (tile + TILE_STRIDE < end) {
+      load_keys(keys, h, page, tile + TILE_STRIDE, end);
+      walk->next_page = page_at(h->pages, min(tile + 2 * TILE_STRIDE, end - 1));
+    }
 
     const uint4 a = (uint4)(weights[0][0], weights[1][0], weights[0][1], weights[1][1]);
-    const float4 fade = (float4)(fades[0], fades[0], fades[1], fades[1]);
+    const float4 rescale = (float4)(rescales[0], rescales[0], rescales[1], rescales[1]);
     UNROLL
-    for (int i = 0; i < STEPS; ++i) {
-      const uint2 low = (uint2)(low_halves(values[0][i], values[1][i]), low_halves(values[2][i], values[3][i]));
-      const uint2 high = (uint2)(high_halves(values[0][i], values[1][i]), high_halves(values[2][i], values[3][i]));
-      sums[2 * i] = mma(a, low, sums[2 * i] * fade);
-      sums[2 * i + 1] = mma(a, high, sums[2 * i + 1] * fade);
+    for (int i = 0; i < 2 * STEPS; ++i) {
+      const int run = i / 2 / RUN, word = i / 2 % RUN;
+      const uint2 b = (uint2)(value_halves(values->runs[0][run], values->runs[1][run], word, i % 2),
+                              value_halves(values->runs[2][run], values->runs[3][run], word, i % 2));
+      sums[i] = mma(a, b, sums[i] * rescale);
     }
-    if (tile + TILE_STRIDE < end) load_values(values, h, tile + TILE_STRIDE, end);
+    if (tile + TILE_STRIDE < end) load_values(&walk->values, h, page, tile + TILE_STRIDE, end);
   }
 
   UNROLL

@@ -1,6 +1,7 @@
 // What the parts of decoder_persistent_mma share: a layer's buffers, and the sizes of its four products.
 #pragma once
 #include "exchange.h"
+#include "kv_pages.h"
 
 #define QKV 0
 #define ATTENTION_OUTPUT 1
@@ -11,7 +12,7 @@
 typedef struct {
   global const uchar* weights[4];
   global const float *biases[4], *gammas[2], *q_gamma, *k_gamma;
-  global ushort *k_cache, *v_cache;
+  global Cached *k_cache, *v_cache;
 } Layer;
 
 // A job is `job_tiles` tiles, and goes to one work-group.

@@ -15,26 +15,21 @@ typedef struct {
 
 // What is the same for all layers.
 typedef struct {
-  global const uchar* mask;
+  global const int* step;
   global const float *cosines, *sines;
-  int past, capacity;
+  // The step's first, whose one row is this token.
+  Sequence sequence;
 } Token;
 
 INLINE Head head_in_layer(int kv_head, Token token, local const Layer* buffers, local SplitMemory* memory) {
   local const float* rows = (local const float*)memory->new_rows;
-  Head h = {rows,
-            rows + GROUP * D,
-            rows + (GROUP + 1) * D,
-            token.cosines,
-            token.sines,
-            buffers->q_gamma,
-            buffers->k_gamma,
-            token.mask,
-            buffers->k_cache,
-            buffers->v_cache};
+  Head h = {
+      rows, rows + GROUP * D, rows + (GROUP + 1) * D, token.cosines, token.sines, buffers->q_gamma, buffers->k_gamma,
+      0,    buffers->k_cache, buffers->v_cache};
   h.geometry.q.start = -kv_head * GROUP * D, h.geometry.q.head = D;
   h.geometry.queries = 1, h.geometry.scale = SCORE_SCALE, h.kv_head = kv_head;
-  return locate_head(h, 1, token.past, token.capacity);
+  token.sequence.first_row = 0, token.sequence.rows = 1, token.sequence.keys = token.sequence.past + 1;
+  return with_sequence(h, token.step, token.sequence);
 }
 
 INLINE void receive_new_rows(int kv_head, global float* exchange, uint tag, local SplitMemory* memory) {

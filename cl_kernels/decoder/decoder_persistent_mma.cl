@@ -12,8 +12,8 @@
   global const uchar *qkv##i, global const uchar *o##i, global const uchar *gate_up##i, global const uchar *down##i, \
       global const float *qkv_bias##i, global const float *o_bias##i, global const float *gate_up_bias##i,           \
       global const float *down_bias##i, global const float *gamma##i, global const float *mlp_gamma##i,              \
-      global const float *q_gamma##i, global const float *k_gamma##i, global ushort *k_cache##i,                     \
-      global ushort *v_cache##i,
+      global const float *q_gamma##i, global const float *k_gamma##i, global Cached *k_cache##i,                     \
+      global Cached *v_cache##i,
 
 #define KEEP_LAYER(i)                                                          \
   layers[i] = (Layer){{qkv##i, o##i, gate_up##i, down##i},                     \
@@ -68,13 +68,13 @@ INLINE void run_producer(local Ring* ring, local const Layer* layers, Residents 
     note_time(residents, clocks, 5 * layer + (which == QKV ? 1 : which + 2));                             \
   }
 
-KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* mask, global const float* cosines,
-                              global const float* sines, global float* exchange, global float* y, global uint* clocks,
-                              int past, int capacity) {
+KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const int* step, global const float* cosines,
+                              global const float* sines, global float* exchange, global float* y, global uint* clocks) {
   local Ring ring;
   local Memory memory;
   local Layer layers[LAYERS];
   local Residents answer;
+  const Token token = {step, cosines, sines, sequence_at(step, 0)};
   if (get_local_id(0) == 0) answer = answer_roll_call((global uint*)exchange);
   if (get_local_id(0) == 32) {
     FOR_LAYERS(KEEP_LAYER)
@@ -85,7 +85,6 @@ KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const uchar* ma
   const Residents residents = answer;
   if (residents.rank >= residents.size) return;
 
-  const Token token = {mask, cosines, sines, past, capacity};
 #if INLINE_PTX
   if (get_local_id(0) == WORKERS) run_producer(&ring, layers, residents);
   if (get_local_id(0) >= WORKERS) return;

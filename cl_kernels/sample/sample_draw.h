@@ -1,11 +1,14 @@
-// The last step of sampling. Greedy choice takes the highest logit, the lowest token on a tie. With RANDOM each score
+// The last step of sampling. Greedy choice takes the highest logit, the lowest token on a tie. With `random` each score
 // first gets Gumbel noise, which makes the highest a draw from the softmax. The noise depends on the seed, the position
-// and the token. Constants: RANDOM, TOKEN_TYPE, POSITION_TYPE.
+// and the token.
 #pragma once
 #include "sample.h"
 
-#define DRAW_ARGUMENTS \
-  SAMPLE_ARGUMENTS, global STORED(TOKEN_TYPE) * next_token, global STORED(POSITION_TYPE) * next_position, int position
+#define DRAW_ARGUMENTS SAMPLE_ARGUMENTS, global int* drawn
+
+// What stands in a token's place if the logits allow none: selector::NoToken.
+#define NAN_LOGIT -1
+#define ALL_RULED_OUT -2
 
 INLINE ulong mix_bits(ulong x) {
   x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ul;
@@ -21,9 +24,12 @@ INLINE float gumbel(ulong stream, int token) {
 }
 
 // A candidate is its key above its inverted token, so the best is the largest.
-INLINE ulong candidate(float logit, int token, Settings settings, int position) {
-  const ulong stream = mix_bits(mix_bits(settings.seed) + position);
-  return upsample(key_of(RANDOM ? logit * settings.inverse_temperature + gumbel(stream, token) : logit), ~(uint)token);
+INLINE ulong candidate(float logit, int token, Settings settings) {
+  if (settings.random) {
+    const ulong stream = mix_bits(mix_bits(upsample(settings.seed_high, settings.seed_low)) + settings.position);
+    logit = logit * settings.inverse_temperature + gumbel(stream, token);
+  }
+  return upsample(key_of(logit), ~(uint)token);
 }
 
 INLINE ulong group_best(ulong own, local ulong* shared) {
@@ -36,11 +42,12 @@ INLINE ulong group_best(ulong own, local ulong* shared) {
   return own;
 }
 
-// Writes the token, with its position, where the model's next inference reads them.
-INLINE void announce(ulong best, global uchar* seen, Settings settings, global STORED(TOKEN_TYPE) * next_token,
-                     global STORED(POSITION_TYPE) * next_position, int position) {
-  const uint token = min(~(uint)best, (uint)settings.vocabulary - 1);
-  *next_token = token;
-  if (next_position) *next_position = position;
-  seen[token] = 1;
+// One item writes the token, once all work-groups have been through the logits.
+INLINE void announce(ulong best, global uchar* seen, global State* state, Settings settings, global int* drawn) {
+  const int token = observe(&state->has_nan)          ? NAN_LOGIT
+                    : best >> 32 <= key_of(-INFINITY) ? ALL_RULED_OUT
+                                                      : ~(uint)best;
+  drawn[settings.token_slot] = token;
+  if (token >= 0 && settings.penalty != 1.0f) seen[token] = 1;
+  publish(&state->has_nan, 0);
 }

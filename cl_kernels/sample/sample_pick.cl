@@ -4,11 +4,13 @@
 KERNEL sample_pick(DRAW_ARGUMENTS) {
   local ulong shared[GROUP_SIZE];
   local int flag;
+  BEGIN_DRAW;
   const uint lowest = observe(&state->lowest_kept);
   ulong best = 0;
   FOR_TOKENS(token) {
     const float logit = penalised(logits, seen, settings, token);
-    if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings, position));
+    if (isnan(logit)) publish(&state->has_nan, 1);
+    if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings));
   }
   best = group_best(best, shared);
   if (get_local_id(0) == 0) {
@@ -22,6 +24,6 @@ KERNEL sample_pick(DRAW_ARGUMENTS) {
   }
   best = group_best(best, shared);
   if (!last || get_local_id(0) != 0) return;
-  announce(best, seen, settings, next_token, next_position, position);
+  announce(best, seen, state, settings, drawn);
   publish(&state->lowest_kept, 0);
 }

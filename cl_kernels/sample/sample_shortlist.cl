@@ -58,6 +58,7 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   local ulong shared[GROUP_SIZE];
   local uint word;
   local int flag;
+  BEGIN_DRAW;
   const int item = get_local_id(0);
   float top = -INFINITY, bound = -INFINITY;
   for (int i = item; i < GROUPS; i += GROUP_SIZE) top = fmax(top, tops[i] = as_float(state->partials[i]));
@@ -70,6 +71,7 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   top = group_max(top, floats), bound = group_max(bound, floats);
   FOR_SCATTERED_TOKENS(token) {
     const float logit = penalised(logits, seen, settings, token);
+    if (isnan(logit)) publish(&state->has_nan, 1);
     const uint place = logit >= bound && logit > -INFINITY ? atomic_inc(&state->listed) : LIST_ROOM;
     if (place < LIST_ROOM)
       publish(state->list + 2 * place, token), publish(state->list + 2 * place + 1, as_uint(logit));
@@ -91,10 +93,10 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   for (int i = item; i < (listed ? tokens.count : settings.vocabulary); i += GROUP_SIZE) {
     const int token = listed ? observe(state->list + 2 * i) : i;
     const float logit = penalised(logits, seen, settings, token);
-    if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings, position));
+    if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings));
   }
   best = group_best(best, shared);
   if (item != 0) return;
-  announce(best, seen, settings, next_token, next_position, position);
+  announce(best, seen, state, settings, drawn);
   publish(&state->listed, 0);
 }

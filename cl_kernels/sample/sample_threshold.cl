@@ -10,12 +10,16 @@
 KERNEL sample_threshold(SAMPLE_ARGUMENTS) {
   local uint histogram[BINS], item_totals[GROUP_SIZE];
   local int flag;
+  BEGIN_DRAW;
+  // A draw that needs no such search runs through with nothing to count.
+  const bool searches = BY_MASS ? settings.top_p < 1.0f : settings.top_k > 0;
   const int item = get_local_id(0);
   const uint prefix = FIRST_DIGIT ? 0 : observe(&state->prefix), lowest = observe(&state->lowest_kept);
   const float log_total = state->log_total;
   for (int i = item; i < BINS; i += GROUP_SIZE) histogram[i] = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_TOKENS(token) {
+    if (!searches) break;
     const float logit = penalised(logits, seen, settings, token);
     const uint key = key_of(logit);
     if (key < lowest || (ulong)(key ^ prefix) >> (SHIFT + DIGIT_BITS) != 0) continue;
@@ -36,7 +40,7 @@ KERNEL sample_threshold(SAMPLE_ARGUMENTS) {
   for (int i = item * ITEM_BINS; last && i < (item + 1) * ITEM_BINS; ++i) publish(state->histogram + i, 0);
   item_totals[item] = total;
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (!last || item != 0) return;
+  if (!last || !searches || item != 0) return;
 
   uint wanted = !FIRST_DIGIT ? state->wanted : BY_MASS ? max(1u, (uint)(settings.top_p * 0x1p31f)) : settings.top_k;
   int part = GROUP_SIZE - 1;

@@ -3,6 +3,7 @@
 
 KERNEL sample_tops(SAMPLE_ARGUMENTS) {
   local float shared[SUBGROUPS];
+  BEGIN_DRAW;
   float top = -INFINITY;
   FOR_SCATTERED_TOKENS(token) top = fmax(top, penalised(logits, seen, settings, token));
   top = group_max(top, shared);

@@ -1,25 +1,27 @@
 // Leaves in `state` the logarithm of the summed weights of the tokens still kept, which makes weights probabilities.
 #include "sample.h"
 
-INLINE float fade(float from, float to) { return from == -INFINITY ? 0.0f : exp(from - to); }
+INLINE float rescale(float from, float to) { return from == -INFINITY ? 0.0f : exp(from - to); }
 
 // Combines every item's (top, sum of exp(score - top)).
 INLINE float2 combine(float2 own, local float* shared) {
   const float top = group_max(own.x, shared);
-  return (float2)(top, group_sum(own.y * fade(own.x, top), shared));
+  return (float2)(top, group_sum(own.y * rescale(own.x, top), shared));
 }
 
 INLINE float2 include(float2 own, float top, float sum) {
   const float new_top = fmax(own.x, top);
-  return (float2)(new_top, own.y * fade(own.x, new_top) + sum * fade(top, new_top));
+  return (float2)(new_top, own.y * rescale(own.x, new_top) + sum * rescale(top, new_top));
 }
 
 KERNEL sample_total(SAMPLE_ARGUMENTS) {
   local float shared[SUBGROUPS];
   local int flag;
+  BEGIN_DRAW;
   global float* partials = (global float*)state->partials;
   float2 own = (float2)(-INFINITY, 0.0f);
   FOR_TOKENS(token) {
+    if (settings.top_p >= 1.0f) break;
     const float logit = penalised(logits, seen, settings, token);
     if (key_of(logit) >= max(1u, state->lowest_kept)) own = include(own, logit * settings.inverse_temperature, 1.0f);
   }

@@ -16,6 +16,7 @@ ocl::Buffer BufferPool::take(std::size_t bytes) {
     return runtime_.allocate(static_cast<std::size_t>(round_up(wanted, power_of_two_below(wanted) / 8)));
   } catch (const OutOfMemory&) {
     clear();
+    shed_();
     return runtime_.allocate(bytes);
   }
 }
@@ -28,7 +29,9 @@ void BufferPool::give_back(ocl::Buffer buffer) {
 void BufferPool::end_round() {
   constexpr std::int64_t rounds_kept = 2;
   ++round_;
-  std::erase_if(free_, [&](const auto& entry) { return entry.second.round < round_ - rounds_kept; });
+  std::erase_if(free_, [&](const auto& entry) {
+    return entry.second.round < round_ - rounds_kept && entry.second.buffer.handle.use_count() == 1;
+  });
 }
 
 }  // namespace nibble::graph

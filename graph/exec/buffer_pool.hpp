@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "graph/ocl/stream.hpp"
@@ -10,12 +11,14 @@ namespace nibble::graph {
 /// once, while the commands that use it are still to run.
 class BufferPool {
  public:
-  explicit BufferPool(const ocl::Runtime& runtime) : runtime_(runtime) {}
+  /// When the device is out of memory, `shed` is to drop what else holds buffers that are not in use.
+  BufferPool(const ocl::Runtime& runtime, std::function<void()> shed) : runtime_(runtime), shed_(std::move(shed)) {}
 
   ocl::Buffer take(std::size_t bytes);
   void give_back(ocl::Buffer buffer);
 
-  /// Frees the buffers that the last few rounds did not use, so that memory follows the sizes of late.
+  /// Lets go of the buffers that no recording holds and the last few rounds did not use, so that memory follows the
+  /// sizes of late.
   void end_round();
   void clear() { free_.clear(); }
 
@@ -26,6 +29,7 @@ class BufferPool {
   };
 
   const ocl::Runtime& runtime_;
+  std::function<void()> shed_;
   std::multimap<std::size_t, Entry> free_;
   std::int64_t round_ = 0;
 };

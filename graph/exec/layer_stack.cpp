@@ -46,11 +46,10 @@ std::optional<Layer> layer_ending_at(const Node& down) {
   if (cached == nullptr || !is_product(*source(attention), true, false)) return std::nullopt;
   const Node* qkv = source(attention);
 
-  const bool wired = attention->inputs[CachedAttention::k_input].node == qkv &&
-                     attention->inputs[CachedAttention::v_input].node == qkv &&
-                     (cached->fixed.padding || !attention->inputs[CachedAttention::mask_input]) &&
-                     o->inputs[Fc::residual_input] == qkv->inputs[Fc::x_input] &&
-                     down.inputs[Fc::residual_input].node == o;
+  const bool wired =
+      attention->inputs[CachedAttention::k_input].node == qkv &&
+      attention->inputs[CachedAttention::v_input].node == qkv && !attention->inputs[CachedAttention::mask_input] &&
+      o->inputs[Fc::residual_input] == qkv->inputs[Fc::x_input] && down.inputs[Fc::residual_input].node == o;
   const bool fits = format_of(*o).k == cached->fixed.heads * cached->fixed.value_dim &&
                     format_of(*o).n == format_of(*qkv).k && format_of(down).n == format_of(*qkv).k;
   // Of a node's inputs, only those checked above may come from inside the layer.
@@ -70,8 +69,7 @@ bool follows(const Layer& layer, const Layer& last) {
   return layer.qkv->inputs[Fc::x_input].node == last.down && last.down->readers().size() == 2 &&
          std::ranges::equal(layer.products(), last.products(), alike) &&
          layer.attention->as<CachedAttention>()->fixed == last.attention->as<CachedAttention>()->fixed &&
-         shared(CachedAttention::mask_input) && shared(CachedAttention::cosines_input) &&
-         shared(CachedAttention::sines_input);
+         shared(CachedAttention::cosines_input) && shared(CachedAttention::sines_input);
 }
 
 template <class Params>

@@ -1,5 +1,6 @@
 #include "graph/exec/loop_runner.hpp"
 
+#include "graph/primitives/loop.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/sources.hpp"
 
@@ -14,16 +15,17 @@ constexpr std::int64_t turns_between_waits = 256;
 
 LoopRunner::LoopRunner(const Node& loop, Network& outer)
     : node_(loop),
+      has_condition_(loop.primitive->needs().shapes_from_data),
       body_(outer.program().body(loop), outer),
-      stacks_(body_.program().graph().outputs.size() - (loop.as<Loop>()->has_condition ? 1 : 0)) {}
+      stacks_(body_.program().graph().outputs.size() - (has_condition_ ? 1 : 0)) {}
 
-void LoopRunner::begin(Operands in, const Recording& recording) {
-  const Graph& graph = body_.program().graph();
+void LoopRunner::begin(const Task& task) {
+  const Operands in = task.operands;
   std::size_t next = Loop::first_data_input;
-  for (std::size_t input = 1; input < graph.inputs.size(); ++input, ++next)
-    body_.lend_input(input, recording.buffer(node_.inputs[next]), in[next].shape);
+  for (std::size_t input = 1; input < body_.program().declared_inputs().size(); ++input, ++next)
+    body_.inputs().lend(input, *task.inputs[next], in[next].shape);
   for (std::size_t variable = 0; next < in.size(); ++variable, ++next)
-    body_.state().assign(variable, recording.buffer(node_.inputs[next]), in[next].shape);
+    body_.state().assign(variable, *task.inputs[next], in[next].shape);
   body_.state().commit();
   turns_ = 0;
 }
@@ -37,7 +39,7 @@ void LoopRunner::take_turn() {
            to_string(*variables[i].shape), turns_, to_string(*shape));
     }
   }
-  body_.set_input(0, Tensor::from_integers(DataType::i64, {}, {&turns_, 1}));
+  body_.inputs().set(0, Tensor::from_integers(DataType::i64, {}, {&turns_, 1}));
   body_.enqueue();
 }
 
@@ -45,7 +47,7 @@ void LoopRunner::collect(std::int64_t expected) {
   ocl::Stream& stream = body_.stream();
   for (std::size_t i = 0; i < stacks_.size(); ++i) {
     Stack& stack = stacks_[i];
-    const Recording::Placed& output = body_.output(i);
+    const Placed& output = body_.output(i);
     if (turns_ > 0 && output.shape != stack.entry) {
       fail("an output that is joined from all turns has shape {} at first and {} in turn {}", to_string(stack.entry),
            to_string(output.shape), turns_);
@@ -62,33 +64,34 @@ void LoopRunner::collect(std::int64_t expected) {
   }
 }
 
-void LoopRunner::run(Operands in, const Recording& recording) try {
-  const bool has_condition = node_.as<Loop>()->has_condition;
+void LoopRunner::run(const Task& task) try {
+  const Operands in = task.operands;
   const std::int64_t given = single_integer(in[Loop::turns_input], "the number of turns");
   const std::int64_t limit = given < 0 ? std::numeric_limits<std::int64_t>::max() : given;
   bool goes_on = limit > 0 && single_integer(in[Loop::start_input], "the condition") != 0;
-  begin(in, recording);
+  begin(task);
   const Graph& graph = body_.program().graph();
-  const std::size_t carried = in.size() - Loop::first_data_input - (graph.inputs.size() - 1);
+  const std::size_t carried = in.size() - Loop::first_data_input - (body_.program().declared_inputs().size() - 1);
   if (!goes_on && (!stacks_.empty() || carried < graph.variables.size())) {
     // Only a turn shows the shapes of what has no first value.
     take_turn();
     collect(1);
-    begin(in, recording);
+    begin(task);
   }
   while (goes_on) {
-    if ((has_condition ? turns_ + 1 : limit) > most_turns) fail("it takes more than {} turns", most_turns);
+    if ((has_condition_ ? turns_ + 1 : limit) > most_turns) fail("it takes more than {} turns", most_turns);
     take_turn();
-    collect(has_condition ? std::min(limit, 2 * turns_ + 1) : limit);
-    goes_on = ++turns_ < limit && (!has_condition || body_.read_output(stacks_.size()).get_integer(0) != 0);
+    collect(has_condition_ ? std::min(limit, 2 * turns_ + 1) : limit);
+    goes_on = ++turns_ < limit && (!has_condition_ || body_.read_output(stacks_.size()).get_integer(0) != 0);
     if (turns_ % turns_between_waits == 0) body_.stream().finish();
   }
 } catch (const Error&) {
   rethrow_for(node_);
 }
 
-Recording::Placed LoopRunner::result(const LoopResult& wanted) {
-  if (!wanted.stacked) return {&body_.state().buffer(wanted.index), *body_.state().shape(wanted.index)};
+Placed LoopRunner::result(const Needs& wanted) {
+  if (wanted.source == Needs::Source::loop_variable)
+    return {&body_.state().buffer(wanted.index), *body_.state().shape(wanted.index)};
   return {&stacks_[wanted.index].buffer, joined({turns_}, stacks_[wanted.index].entry)};
 }
 

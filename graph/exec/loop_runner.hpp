@@ -1,7 +1,6 @@
 #pragma once
 
 #include "graph/exec/network.hpp"
-#include "graph/primitives/loop.hpp"
 
 namespace nibble::graph {
 
@@ -10,10 +9,10 @@ class LoopRunner {
  public:
   LoopRunner(const Node& loop, Network& outer);
 
-  /// Queues all turns. `in` has the loop's operands, and `recording` their buffers.
-  void run(Operands in, const Recording& recording);
-  /// Valid until the next `run`.
-  Recording::Placed result(const LoopResult& wanted);
+  /// Queues all turns.
+  void run(const Task& task);
+  /// For a node that has one of its results as its source. The buffer stays at one address.
+  Placed result(const Needs& wanted);
 
   /// Null if the last `run` took no turn.
   Network* last_turn() { return turns_ > 0 ? &body_ : nullptr; }
@@ -24,12 +23,13 @@ class LoopRunner {
     Shape entry;
   };
 
-  void begin(Operands in, const Recording& recording);
+  void begin(const Task& task);
   void take_turn();
   /// `expected` is how many turns to make room for.
   void collect(std::int64_t expected);
 
   const Node& node_;
+  bool has_condition_;
   Network body_;
   std::vector<Stack> stacks_;
   std::int64_t turns_ = 0;

@@ -8,19 +8,18 @@
 #include "graph/exec/host_constants.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/exec/upload_weights.hpp"
+#include "graph/passes/page_kv_caches.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/primitives/host_table.hpp"
 #include "graph/primitives/loop.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/sources.hpp"
-#include "graph/primitives/views.hpp"
 #include "kernel_selector/catalogue.hpp"
 
 namespace nibble::graph {
 
-using Use = Primitive::Use;
+using Source = Needs::Source;
 
-std::size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view what) {
+std::size_t find_port(std::span<const Port> ports, std::string_view name, std::string_view what) {
   std::vector<std::string> known;
   for (std::size_t i = 0; i < ports.size(); ++i) {
     if (std::ranges::count(ports[i].names, name) > 0) return i;
@@ -51,16 +50,13 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
       options_(std::move(options)),
       tuning_(load_tuning(device_, options_)) {
   parse_forced_kernels();
-  PassSettings settings{{{device_, forced_everywhere_, &tuning_}, *options_.precision}, *options_.fusion};
-  settings.forced_by_node = forced_by_node_;
-  if (!options_.force_layout.empty()) settings.forced_layout = selector::parse_layout(options_.force_layout);
-  int number = 0;
-  run_passes(graph_, settings, [&](std::string_view pass) {
-    if (options_.dump_dir.empty()) return;
-    write_file(options_.dump_dir / "graphs" / fmt::format("{:02}-{}.txt", number++, pass), to_text(graph_));
-  });
+  rewrite();
   nodes_ = graph_.nodes();
-  place_nodes();
+  for (std::size_t i = 0; i < graph_.inputs.size(); ++i) input_of_[graph_.inputs[i].node] = i;
+  placements_ = place_nodes(graph_);
+  for (const Node* node : nodes_) {
+    can_replay_ &= !placement(*node).is_read_back() && !node->primitive->needs().shapes_from_data;
+  }
   compile_bodies();
   stacks_ = find_layer_stacks(nodes_);
   stack_of_.resize(nodes_.size());
@@ -74,16 +70,42 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
   }
 }
 
+void Program::rewrite() {
+  PassSettings settings{{{device_, forced_everywhere_, &tuning_}, *options_.precision}, *options_.fusion};
+  settings.forced_by_node = forced_by_node_;
+  if (!options_.force_layout.empty()) settings.forced_layout = selector::parse_layout(options_.force_layout);
+  int number = 0;
+  const auto dump = [&](std::string_view pass) {
+    if (options_.dump_dir.empty()) return;
+    write_file(options_.dump_dir / "graphs" / fmt::format("{:02}-{}.txt", number++, pass), to_text(graph_));
+  };
+  run_passes(graph_, settings, dump);
+  const DataType usual_storage = options_.precision == Precision::f32 ? DataType::f32 : DataType::f16;
+  kv_ = page_kv_caches(graph_, options_.kv_cache_type.value_or(usual_storage));
+  graph_.tidy();
+  dump("page_kv_caches");
+}
+
+std::span<const Port> Program::declared_inputs() const {
+  return {graph_.inputs.begin(),
+          std::ranges::find_if(graph_.inputs, [](const Port& port) { return bool(port.preset); })};
+}
+
 void Program::compile_bodies() {
   for (const Node* node : nodes_) {
-    const auto* loop = node->as<Loop>();
-    if (loop == nullptr) continue;
+    const Needs needs = node->primitive->needs();
+    if (needs.source != Source::loop) continue;
     Options options = options_;
-    if (!options.dump_dir.empty()) options.dump_dir /= fmt::format("body-{}", loop->body);
-    Graph& body = graph_.bodies[loop->body];
+    if (!options.dump_dir.empty()) options.dump_dir /= fmt::format("body-{}", needs.index);
+    Graph& body = graph_.bodies[needs.index];
     body.folding_room = graph_.folding_room;
     bodies_[node] = std::make_shared<Program>(std::move(body), device_, options, true);
     graph_.folding_room = bodies_[node]->graph_.folding_room;
+    // A body gets its inputs from the device, all but the turn's number.
+    const Program& inner = *bodies_[node];
+    can_replay_ &= inner.can_replay_ && std::ranges::none_of(inner.declared_inputs().subspan(1), [&](const Port& port) {
+                     return inner.placement(*port.node).host;
+                   });
   }
 }
 
@@ -106,50 +128,8 @@ void Program::parse_forced_kernels() {
   }
 }
 
-void Program::place_nodes() {
-  constexpr std::int64_t most_uploaded_elements = 64;
-  placements_.resize(nodes_.size());
-  for (const Node* node : nodes_) {
-    Placement& own = placements_[node->index];
-    own.device_readers.resize(node->types.size());
-    const std::int64_t count = node->shape ? element_count(*node->shape) : dynamic;
-    own.host_computable = node->primitive->runs_on_host() || node->as<Parameter>() != nullptr;
-    own.from_shapes = node->primitive->runs_on_host() &&
-                      ((count != dynamic && count <= most_uploaded_elements) || node->as<ShapeOf>() != nullptr);
-    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
-      if (!node->inputs[i] || node->primitive->use_of(i) == Use::shape) continue;
-      own.host_computable = own.host_computable && placement(*node->inputs[i].node).host_computable;
-      own.from_shapes = own.from_shapes && placement(*node->inputs[i].node).from_shapes;
-    }
-    if (node->as<HostTable>() != nullptr) own.host_computable = own.from_shapes = true;
-  }
-
-  for (const Port& port : graph_.outputs) placements_[port.node->index].device = true;
-  for (const Node* sink : graph_.sinks) placements_[sink->index].device = true;
-  std::for_each(nodes_.rbegin(), nodes_.rend(), [&](const Node* node) {
-    Placement& own = placements_[node->index];
-    own.host = own.host || (own.device && own.from_shapes);
-    own.device = own.device || (own.host && !own.host_computable);
-    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
-      const Value input = node->inputs[i];
-      const Use use = node->primitive->use_of(i);
-      if (!input || use == Use::shape) continue;
-      Placement& source = placements_[input->index];
-      source.host = source.host || use == Use::host_value || (own.host && own.host_computable);
-      if (use != Use::data || !own.runs_on_device()) continue;
-      source.device = true;
-      ++source.device_readers[input.port];
-    }
-  });
-}
-
 bool Program::has_kernels(const Node& node) const {
-  const bool provided = node.inputs.empty() || node.as<ReadValue>() != nullptr || node.as<KvCache>() != nullptr ||
-                        node.as<KeyPadding>() != nullptr || node.as<Loop>() != nullptr ||
-                        node.as<LoopResult>() != nullptr;
-  const bool passes_on =
-      node.as<Result>() != nullptr || node.as<Assign>() != nullptr || node.as<ViewPrimitive>() != nullptr;
-  return placement(node).runs_on_device() && !provided && !passes_on;
+  return placement(node).runs_on_device() && node.primitive->needs().source == Source::kernels;
 }
 
 bool Program::is_dumped(const Node& node) const {
@@ -223,18 +203,19 @@ std::int64_t Program::weight_bytes() const {
 
 void Program::assume_shapes(const std::map<std::string, Shape>& shapes) {
   for (const auto& [name, shape] : shapes) {
-    Node& node = *graph_.inputs[find_port(graph_.inputs, name, "input")].node;
-    node.as<Parameter>()->check_shape(name, shape);
+    Node& node = *graph_.inputs[find_port(declared_inputs(), name, "input")].node;
+    check_input_shape(name, shape, node.shape);
     node.primitive = std::make_shared<Parameter>(node.types[0], shape);
   }
   for (Node* node : nodes_) {
     Graph::infer(*node);
-    if (node->as<ReadValue>() != nullptr && !node->shape && node->input(0)) node->shape = node->inputs[0]->shape;
-    if (node == graph_.first_position) node->known = Tensor(DataType::i64, {1});
+    const Source source = node->primitive->needs().source;
+    if (source == Source::variable && !node->shape && node->input(0)) node->shape = node->inputs[0]->shape;
+    if (source == Source::input) node->known = graph_.inputs[input_of(*node)].preset;
   }
   for (const auto& [loop, body] : bodies_) {
     std::map<std::string, Shape> passed;
-    for (std::size_t i = 1; i < body->graph_.inputs.size(); ++i) {
+    for (std::size_t i = 1; i < body->declared_inputs().size(); ++i) {
       if (const auto& shape = loop->inputs[Loop::first_data_input + i - 1]->shape)
         passed[body->graph_.inputs[i].names[0]] = *shape;
     }

@@ -1,23 +1,11 @@
 #pragma once
 
 #include "graph/exec/layer_stack.hpp"
+#include "graph/exec/placement.hpp"
+#include "graph/kv/kv_layout.hpp"
 #include "graph/ocl/runtime.hpp"
 
 namespace nibble::graph {
-
-/// Where a node's elements are needed.
-struct Placement {
-  bool device = false;
-  bool host = false;
-  /// The host can compute it from inputs and shapes, without reading the device.
-  bool host_computable = false;
-  /// Small and made of shapes, or a HostTable: the host computes it, and uploads it if the device needs it.
-  bool from_shapes = false;
-  /// For each output, how many nodes read it on the device.
-  std::vector<std::size_t> device_readers = {};
-
-  bool runs_on_device() const { return device && !from_shapes; }
-};
 
 /// A model after all passes, for one kind of device. It needs no device, and does not change.
 class Program {
@@ -32,6 +20,13 @@ class Program {
   const selector::DeviceCaps& device() const { return device_; }
   const Options& options() const { return options_; }
   const Placement& placement(const Node& node) const { return placements_[node.index]; }
+
+  const KvLayout& kv() const { return kv_; }
+  /// The inputs that the model declares, without the preset ones behind them.
+  std::span<const Port> declared_inputs() const;
+  std::size_t input_of(const Node& parameter) const { return input_of_.at(&parameter); }
+  /// Whether an inference's shapes follow from what the host has before it starts.
+  bool can_replay() const { return can_replay_; }
 
   std::shared_ptr<const Program> body(const Node& loop) const { return bodies_.at(&loop); }
 
@@ -55,7 +50,7 @@ class Program {
 
  private:
   void parse_forced_kernels();
-  void place_nodes();
+  void rewrite();
   void compile_bodies();
   void add_forced(const Node& node, selector::Context& context) const;
   void offer_stack(selector::Selection& selection, const Node& node, Operands in) const;
@@ -68,7 +63,10 @@ class Program {
   selector::Tuning tuning_;
   std::vector<std::string> forced_everywhere_;
   std::multimap<std::string, std::string> forced_by_node_;
+  KvLayout kv_;
+  std::map<const Node*, std::size_t> input_of_;
   std::vector<Placement> placements_;
+  bool can_replay_ = true;
   std::vector<LayerStack> stacks_;
   std::vector<const LayerStack*> stack_of_;
   std::map<const Node*, std::shared_ptr<Program>> bodies_;
@@ -77,7 +75,7 @@ class Program {
 };
 
 /// The position of the input or output with that name, or a failure that lists the names.
-std::size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view what);
+std::size_t find_port(std::span<const Port> ports, std::string_view name, std::string_view what);
 
 /// Where a device's tuning results are kept; empty without a cache folder.
 std::filesystem::path tuning_path(const selector::DeviceCaps& device, const Options& options);

@@ -8,12 +8,13 @@
 #include "base/text.hpp"
 #include "graph/primitives/convolution.hpp"
 #include "graph/primitives/fully_connected.hpp"
-#include "graph/primitives/loop.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/weights.hpp"
 
 namespace nibble::graph {
 namespace {
+
+using Source = Needs::Source;
 
 constexpr std::string_view dump_start = "{\"inferences\": [";
 constexpr std::string_view dump_end = "\n]}\n";
@@ -101,8 +102,9 @@ std::vector<NodeReport> report_nodes(const Program& program) {
       if (input && node->primitive->use_of(i) == Primitive::Use::data)
         own.insert(origins[input->index].begin(), origins[input->index].end());
     }
-    if (node->as<LoopResult>() != nullptr) own = origins[node->inputs[0]->index];
-    if (node->as<Loop>() != nullptr) append_body(reports, report_nodes(*program.body(*node)), own);
+    const Source source = node->primitive->needs().source;
+    if (source == Source::loop_variable || source == Source::loop_stack) own = origins[node->inputs[0]->index];
+    if (source == Source::loop) append_body(reports, report_nodes(*program.body(*node)), own);
     if (!program.has_kernels(*node)) continue;
     if (!node->shape) fail("the rank of '{}' depends on the inputs; give their shapes", node->name);
     const std::vector<Operand> in = node->operands();
@@ -114,6 +116,14 @@ std::vector<NodeReport> report_nodes(const Program& program) {
     own = {reports.size() - 1};
   }
   return reports;
+}
+
+std::string report_batching(const Graph& graph) {
+  if (graph.first_position == nullptr) return {};
+  const StepRules& rules = graph.step_rules;
+  if (!rules.cannot_cut.empty())
+    return "Requests take turns, and each token takes an inference over the whole text: " + rules.cannot_cut;
+  return rules.cannot_share.empty() ? "Requests share steps" : "Requests take turns: " + rules.cannot_share;
 }
 
 std::string to_json(const std::vector<NodeReport>& nodes) {
@@ -140,6 +150,8 @@ std::string to_json(const std::vector<NodeReport>& nodes) {
   }
   return text + "]}";
 }
+
+std::string to_json_string(std::string_view text) { return dump(text); }
 
 SelectionDump::SelectionDump(const std::filesystem::path& path) : path_(path) {
   write_file(path, std::string(dump_start).append(dump_end));

@@ -20,7 +20,11 @@ NodeReport report_node(const Node& node, const Shape& shape, const selector::Sel
 /// What would be chosen for each node that runs a kernel, from what is known before inference.
 std::vector<NodeReport> report_nodes(const Program& program);
 
+/// Explanation::batching.
+std::string report_batching(const Graph& graph);
+
 std::string to_json(const std::vector<NodeReport>& nodes);
+std::string to_json_string(std::string_view text);
 
 /// The --dump-selection file. It is valid JSON after every inference.
 class SelectionDump {

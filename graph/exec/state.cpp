@@ -8,14 +8,6 @@
 namespace nibble::graph {
 namespace {
 
-std::vector<const KvCache*> caches_of(const Program& program) {
-  std::vector<const KvCache*> caches;
-  for (const Node* node : program.nodes()) {
-    if (const auto* cache = node->as<KvCache>()) caches.push_back(cache);
-  }
-  return caches;
-}
-
 DataType stored_type(const Variable& variable) { return is_floating(variable.type) ? DataType::f32 : variable.type; }
 
 }  // namespace
@@ -24,19 +16,6 @@ Tensor converted(const Tensor& tensor, DataType type) {
   if (tensor.get_element_type() == type) return tensor;
   if (is_floating(tensor.get_element_type())) return Tensor::from_floats(type, tensor.get_shape(), tensor.to_floats());
   return Tensor::from_integers(type, tensor.get_shape(), tensor.to_integers());
-}
-
-State::State(const Program& program, ocl::Stream& stream)
-    : variables_(program.graph().variables),
-      stream_(stream),
-      caches_(caches_of(program), stream),
-      plain_(variables_.size()) {}
-
-bool State::has_plain_variables() const {
-  for (std::size_t i = 0; i < plain_.size(); ++i) {
-    if (!caches_.holds(i)) return true;
-  }
-  return false;
 }
 
 void State::assign(std::size_t variable, const ocl::Buffer& from, const Shape& shape) {
@@ -65,7 +44,6 @@ void State::roll_back() {
 
 Tensor State::get(std::size_t variable) {
   const Variable& declared = variables_[variable];
-  if (caches_.holds(variable)) return converted(caches_.get(variable), declared.type);
   const Plain& plain = plain_[variable];
   Shape shape = plain.shape.value_or(declared.shape.value_or(Shape{0}));
   std::ranges::replace(shape, dynamic, 0);
@@ -76,53 +54,49 @@ Tensor State::get(std::size_t variable) {
 
 void State::set(std::size_t variable, const Tensor& value) {
   const Variable& declared = variables_[variable];
-  if (!value || value.get_element_type() != declared.type || !fits_declaration(value.get_shape(), declared.shape)) {
-    fail("state '{}' must be {} {}, not {} {}", declared.name, to_string(declared.type),
-         declared.shape ? to_string(*declared.shape) : "[...]", to_string(value.get_element_type()),
-         to_string(value.get_shape()));
-  }
-  if (caches_.holds(variable)) return caches_.set(variable, value);
   plain_[variable].current = stream_.upload(converted(value, stored_type(declared)));
   plain_[variable].shape = value.get_shape();
   stream_.finish();
 }
 
-void State::reset(std::size_t variable) {
-  if (caches_.holds(variable)) return caches_.reset(variable);
-  plain_[variable].shape.reset();
-}
-
 std::optional<std::int64_t> State::tokens(std::size_t variable) const {
-  if (caches_.holds(variable)) return caches_.length(variable);
   const std::optional<Shape>& declared = variables_[variable].shape;
   const std::optional<Shape>& shape = plain_[variable].shape;
   if (declared && (declared->size() < 2 || declared->rbegin()[1] > 0)) return std::nullopt;
   return shape && shape->size() >= 2 ? shape->rbegin()[1] : 0;
 }
 
-void State::trim(std::int64_t count) {
-  if (count == 0) return;
-  for (std::size_t i = 0; i < variables_.size(); ++i) {
-    const auto held = tokens(i);
-    if (!held) fail("cannot trim state '{}': its size is fixed, so it keeps no single tokens", variables_[i].name);
-    if (count < 0 || count > *held)
-      fail("cannot trim {} tokens from state '{}', which holds {}", count, variables_[i].name, *held);
-  }
-  for (std::size_t i = 0; i < variables_.size(); ++i) caches_.holds(i) ? caches_.trim(i, count) : trim_plain(i, count);
-}
-
-void State::trim_plain(std::size_t variable, std::int64_t rows) {
+void State::trim(std::size_t variable, std::int64_t count) {
   Plain& plain = plain_[variable];
   Shape shape = *plain.shape;
   const DataType type = stored_type(variables_[variable]);
   const std::size_t old_line = byte_size(type, sizes(shape, shape.size() - 2, shape.size()));
-  shape[shape.size() - 2] -= rows;
+  shape[shape.size() - 2] -= count;
   const std::size_t line = byte_size(type, sizes(shape, shape.size() - 2, shape.size()));
   const ocl::Buffer trimmed = stream_.runtime().allocate(byte_size(type, shape));
   stream_.queue().copy(plain.current, trimmed,
                        {static_cast<std::size_t>(product(shape, 0, shape.size() - 2)), line, 0, old_line, 0, line});
   plain.current = trimmed;
   plain.shape = shape;
+}
+
+void State::swap(Values& other) {
+  other.resize(plain_.size());
+  // Buffers trade their contents and not their places, to which launches are bound.
+  const Values held = plain_;
+  std::ranges::copy(other, plain_.begin());
+  other = held;
+}
+
+State::Values State::copy() const {
+  Values values(plain_.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!(values[i].shape = plain_[i].shape)) continue;
+    const std::size_t bytes = byte_size(stored_type(variables_[i]), *values[i].shape);
+    values[i].current = stream_.runtime().allocate(bytes);
+    stream_.queue().copy(plain_[i].current, values[i].current, bytes);
+  }
+  return values;
 }
 
 }  // namespace nibble::graph

@@ -48,9 +48,9 @@ void Stream::copy_by_kernel(const Buffer& from, const Buffer& to, std::size_t by
   ++kernel_copies_;
 }
 
-void Stream::upload(const Tensor& tensor, const Buffer& to) {
+void Stream::upload(const Tensor& tensor, const Buffer& to, std::size_t offset) {
   const std::size_t bytes = tensor.get_byte_size();
-  if (Staging* staging = staging_for(bytes)) {
+  if (Staging* staging = offset == 0 ? staging_for(bytes) : nullptr) {
     // A kernel may see stale data in a buffer that is still mapped, so it is mapped and unmapped every time.
     void* pointer = queue_.map(staging->buffer, bytes, true);
     std::memcpy(pointer, tensor.data(), bytes);
@@ -58,7 +58,7 @@ void Stream::upload(const Tensor& tensor, const Buffer& to) {
     copy_by_kernel(staging->buffer, to, bytes, &staging->free_after);
   } else {
     uploading_.push_back(tensor);
-    queue_.write(to, tensor.data(), bytes);
+    queue_.write(to, tensor.data(), bytes, offset);
   }
 }
 

@@ -79,6 +79,12 @@ Queue::Queue(Device& device, bool profiling) : device_(&device) {
   check(status, "create a queue");
 }
 
+Queue Queue::shared(Device& device, bool profiling) {
+  Queue queue(device, profiling);
+  queue.shared_ = true;
+  return queue;
+}
+
 void Queue::launch(const Kernel& kernel, const std::array<std::int64_t, 3>& groups, std::int64_t group_size,
                    Event* event) {
   const auto size = [](std::int64_t value) { return static_cast<std::size_t>(value); };
@@ -107,9 +113,10 @@ Event Queue::read(const Buffer& from, void* to, std::size_t bytes, std::size_t o
   return result;
 }
 
-void Queue::copy(const Buffer& from, const Buffer& to, std::size_t bytes) {
+void Queue::copy(const Buffer& from, const Buffer& to, std::size_t bytes, std::size_t from_offset,
+                 std::size_t to_offset) {
   if (bytes == 0) return;
-  check(live(handle_).queue.enqueueCopyBuffer(from.handle->buffer, to.handle->buffer, 0, 0, bytes),
+  check(live(handle_).queue.enqueueCopyBuffer(from.handle->buffer, to.handle->buffer, from_offset, to_offset, bytes),
         "copy on the device");
 }
 
@@ -121,9 +128,9 @@ void Queue::copy(const Buffer& from, const Buffer& to, const Lines& lines) {
         "copy on the device");
 }
 
-void Queue::fill(const Buffer& buffer, std::uint8_t byte) {
+void Queue::fill(const Buffer& buffer, std::uint8_t byte, std::size_t bytes, std::size_t offset) {
   const cl_uint word = byte * 0x01010101U;
-  check(live(handle_).queue.enqueueFillBuffer(buffer.handle->buffer, word, 0, buffer.size()), "fill a buffer");
+  check(live(handle_).queue.enqueueFillBuffer(buffer.handle->buffer, word, offset, bytes), "fill a buffer");
 }
 
 void* Queue::map(const Buffer& buffer, std::size_t bytes, bool for_writing) {
@@ -195,7 +202,10 @@ Event Queue::marker_since(const Event& start) {
 
 void Queue::flush() { check(live(handle_).queue.flush(), "submit work to the device"); }
 
-void Queue::finish() { check(live(handle_).queue.finish(), "finish the device's work"); }
+void Queue::finish() {
+  if (shared_) return marker().wait();
+  check(live(handle_).queue.finish(), "finish the device's work");
+}
 
 bool Queue::copy_engine_busy() const {
   Device::Handle& device = device_->handle();

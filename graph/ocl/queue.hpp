@@ -56,14 +56,19 @@ class Queue {
   struct Handle;
 
   explicit Queue(Device& device, bool profiling = false);
+  /// A queue whose copies several threads use. Its `finish` does not wait for what the others queue meanwhile.
+  static Queue shared(Device& device, bool profiling);
 
   void launch(const Kernel& kernel, const std::array<std::int64_t, 3>& groups, std::int64_t group_size,
               Event* event = nullptr);
   void write(const Buffer& to, const void* from, std::size_t bytes, std::size_t offset = 0);
   Event read(const Buffer& from, void* to, std::size_t bytes, std::size_t offset = 0);
-  void copy(const Buffer& from, const Buffer& to, std::size_t bytes);
+  void copy(const Buffer& from, const Buffer& to, std::size_t bytes, std::size_t from_offset = 0,
+            std::size_t to_offset = 0);
   void copy(const Buffer& from, const Buffer& to, const Lines& lines);
-  void fill(const Buffer& buffer, std::uint8_t byte);
+  void fill(const Buffer& buffer, std::uint8_t byte) { fill(buffer, byte, buffer.size(), 0); }
+  /// Both numbers are multiples of 4.
+  void fill(const Buffer& buffer, std::uint8_t byte, std::size_t bytes, std::size_t offset);
   /// Waits until the first `bytes` can be read, or overwritten, through the pointer.
   void* map(const Buffer& buffer, std::size_t bytes, bool for_writing);
   /// Maps whole buffers with one wait: the first `inputs` for reading, the others for overwriting. A null one gives
@@ -84,6 +89,7 @@ class Queue {
  private:
   Device* device_;
   std::shared_ptr<Handle> handle_;
+  bool shared_ = false;
 };
 
 }  // namespace nibble::ocl

@@ -31,6 +31,12 @@ class Runtime {
 
   /// Throws OutOfMemory with the sizes.
   Buffer allocate(std::size_t bytes, Placement placement = Placement::device) const;
+  /// Replaces a buffer that is empty or too small. Its contents are then lost.
+  void reserve(Buffer& buffer, std::size_t bytes) const {
+    if (buffer && buffer.size() >= bytes) return;
+    buffer = {};
+    buffer = allocate(bytes);
+  }
 
   /// From memory, from the disk cache or from source. A failed build's error holds its log.
   Program program(const selector::Launch& launch) const;

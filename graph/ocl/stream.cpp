@@ -7,10 +7,6 @@ namespace {
 
 using selector::Arg;
 
-std::string_view bytes_of(const std::int32_t& number) {
-  return {reinterpret_cast<const char*>(&number), sizeof(number)};
-}
-
 const Buffer* entry(const std::vector<const Buffer*>& buffers, std::size_t index) {
   return index < buffers.size() ? buffers[index] : nullptr;
 }
@@ -18,28 +14,17 @@ const Buffer* entry(const std::vector<const Buffer*>& buffers, std::size_t index
 }  // namespace
 
 void Stream::Bound::enqueue(Queue& queue, Event* event) {
-  if (call_) {
-    const Event start = event != nullptr ? queue.marker() : Event{};
-    call_(queue, buffers_);
-    if (event != nullptr) *event = queue.marker_since(start);
-    return;
-  }
   for (Pointer& pointer : pointers_) {
     if (pointer.id == pointer.buffer->id()) continue;
     kernel_->set(pointer.index, *pointer.buffer);
     pointer.id = pointer.buffer->id();
   }
-  for (Number& number : numbers_) {
-    if (number.value == *number.source) continue;
-    kernel_->set(number.index, bytes_of(*number.source));
-    number.value = *number.source;
-  }
   queue.launch(*kernel_, groups_, group_size_, event);
 }
 
-Stream::Stream(std::shared_ptr<const Runtime> runtime)
+Stream::Stream(std::shared_ptr<const Runtime> runtime, const std::optional<Queue>& queue)
     : runtime_(std::move(runtime)),
-      queue_(runtime_->device(), runtime_->options().profiling),
+      queue_(queue ? *queue : Queue(runtime_->device(), runtime_->options().profiling)),
       counters_(runtime_->allocate(4 * selector::max_counters)) {
   queue_.fill(counters_, 0);
 }
@@ -64,13 +49,6 @@ const Buffer* Stream::buffer_for(const Arg& arg, const Bindings& bindings) const
 
 Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindings) {
   Bound bound;
-  if (launch.library) {
-    bound.call_ = onednn::prepare(*launch.library, *runtime_, workspace_);
-    for (const Arg& arg : launch.args) bound.buffers_.push_back(buffer_for(arg, bindings));
-    return bound;
-  }
-  static constexpr CacheExtent no_cache;
-  const CacheExtent& extent = bindings.extent != nullptr ? *bindings.extent : no_cache;
   bound.program_ = runtime_->program(launch);
   const auto idle = idle_kernels_.extract(bound.program_.handle.get());
   Kernel& kernel = bound.kernel_.emplace(idle ? idle.mapped().second : Kernel(bound.program_));
@@ -81,8 +59,6 @@ Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindi
     const Arg& arg = launch.args[i];
     if (arg.kind == Arg::Kind::value) {
       kernel.set(i, arg.bytes);
-    } else if (arg.kind == Arg::Kind::past_length || arg.kind == Arg::Kind::cache_capacity) {
-      bound.numbers_.push_back({i, arg.kind == Arg::Kind::past_length ? &extent.length : &extent.capacity, -1});
     } else {
       const Buffer* buffer = buffer_for(arg, bindings);
       kernel.set(i, buffer != nullptr ? *buffer : Buffer{});
@@ -93,8 +69,7 @@ Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindi
 }
 
 void Stream::recycle(Bound bound) {
-  if (bound.kernel_)
-    idle_kernels_.emplace(bound.program_.handle.get(), std::pair(bound.program_, std::move(*bound.kernel_)));
+  idle_kernels_.emplace(bound.program_.handle.get(), std::pair(bound.program_, std::move(*bound.kernel_)));
 }
 
 void Stream::run(const selector::Plan& plan, Bindings bindings) {

@@ -38,6 +38,7 @@ void slice_positions(Graph& graph, const PassSettings& /*settings*/) {
   Node& first = *tail.back();
   const Value start = graph.add("first_position", Parameter(DataType::i64, Shape{1}), {});
   graph.first_position = start.node;
+  graph.inputs.push_back({{start->name}, DataType::i64, start.node, Tensor(DataType::i64, {1})});
   const Value stop = graph.integers({std::numeric_limits<std::int64_t>::max()});
   Graph::set_input(first, input,
                    graph.add(first.name + "/positions", Slice(),

@@ -122,7 +122,8 @@ selector::Selection CachedAttention::select(Operands in, const Shape& out, const
   selector::Attention attention = fixed;
   selector::Attention::Geometry& geometry = attention.geometry;
   attention.batch = out[0];
-  geometry.queries = token_count(out[1], fixed.heads);
+  geometry.queries = token_count(out[1], fixed.heads * std::max<std::int64_t>(out[0], 1));
+  if (const auto sizes = in[sizes_input].integers()) attention.decoding = (*sizes)[0], attention.prompts = (*sizes)[1];
   const auto side_by_side = [&](std::int64_t start, std::int64_t width, std::int64_t dim) {
     return Strides{start, out[1] * width, dim, width};
   };
@@ -132,7 +133,7 @@ selector::Selection CachedAttention::select(Operands in, const Shape& out, const
   geometry.output = side_by_side(0, fixed.heads * fixed.value_dim, fixed.value_dim);
   if (fixed.rotary_dim > 0 && is_static(in[cosines_input].shape))
     geometry.rotation = strides_of(in[cosines_input].shape);
-  if (in[mask_input] && !fixed.padding) describe_mask(attention, in[mask_input]);
+  if (in[mask_input]) describe_mask(attention, in[mask_input]);
   return selector::select(attention, context);
 }
 

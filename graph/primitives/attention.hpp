@@ -30,8 +30,10 @@ struct CachedAttention final : Primitive {
   /// Takes all but the batch size and, of the geometry, all but the scale and the first columns from the operands.
   explicit CachedAttention(const selector::Attention& fixed) : fixed(fixed) {}
   std::string_view name() const override { return "cached_attention"; }
+  Needs needs() const override { return {.appends = true}; }
   std::string details() const override;
   std::optional<Shape> output_shape(Operands in) const override;
+  Use use_of(std::size_t input) const override { return input == sizes_input ? Use::host_value : Use::data; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
   std::int64_t traffic(Operands in, const Shape& out) const override;
 

@@ -15,6 +15,7 @@ struct HostTable final : Primitive {
   HostTable(DataType type, std::optional<Shape> outline, std::size_t shape_inputs, Make make)
       : type(type), outline(std::move(outline)), shape_inputs(shape_inputs), make(std::move(make)) {}
   std::string_view name() const override { return "host_table"; }
+  Needs needs() const override { return {Needs::Source::host}; }
   std::vector<DataType> output_types(Operands /*in*/) const override { return {type}; }
   std::optional<Shape> output_shape(Operands in) const override;
   Use use_of(std::size_t input) const override { return input < shape_inputs ? Use::shape : Use::host_value; }

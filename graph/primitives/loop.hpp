@@ -16,6 +16,9 @@ struct Loop final : Primitive {
 
   Loop(std::size_t body, bool has_condition) : body(body), has_condition(has_condition) {}
   std::string_view name() const override { return "loop"; }
+  Needs needs() const override {
+    return {.source = Needs::Source::loop, .index = body, .shapes_from_data = has_condition};
+  }
   std::string details() const override { return "body " + std::to_string(body); }
   std::optional<Shape> output_shape(Operands /*in*/) const override { return Shape{0}; }
   Use use_of(std::size_t input) const override { return input < first_data_input ? Use::host_value : Use::data; }
@@ -31,6 +34,7 @@ struct LoopResult final : Primitive {
   LoopResult(bool stacked, std::size_t index, DataType type, std::optional<Shape> outline)
       : stacked(stacked), index(index), type(type), outline(std::move(outline)) {}
   std::string_view name() const override { return "loop_result"; }
+  Needs needs() const override { return {stacked ? Needs::Source::loop_stack : Needs::Source::loop_variable, index}; }
   std::vector<DataType> output_types(Operands /*in*/) const override { return {type}; }
   std::optional<Shape> output_shape(Operands /*in*/) const override { return outline; }
   Use use_of(std::size_t /*input*/) const override { return Use::shape; }

@@ -13,9 +13,9 @@ bool fits_declaration(const Shape& shape, const std::optional<Shape>& declared) 
   });
 }
 
-void Parameter::check_shape(std::string_view name, const Shape& given) const {
-  if (!fits_declaration(given, shape))
-    fail("input '{}' must have shape {}, not {}", name, to_string(*shape), to_string(given));
+void check_input_shape(std::string_view name, const Shape& given, const std::optional<Shape>& declared) {
+  if (!fits_declaration(given, declared))
+    fail("input '{}' must have shape {}, not {}", name, to_string(*declared), to_string(given));
 }
 
 std::string Constant::details() const {

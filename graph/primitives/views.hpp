@@ -6,6 +6,7 @@ namespace nibble::graph {
 
 /// Gives its first input another shape, which the second describes.
 struct ViewPrimitive : Primitive {
+  Needs needs() const override { return {Needs::Source::first_input}; }
   Use use_of(std::size_t input) const override { return input == 0 ? Use::data : Use::host_value; }
   bool is_view(Operands /*in*/, const Shape& /*out*/) const override { return true; }
   bool runs_on_host() const override { return true; }

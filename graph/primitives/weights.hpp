@@ -32,6 +32,7 @@ struct Weights final : Primitive {
   Weights(const selector::WeightsFormat& format, std::vector<WeightRows> parts)
       : format(format), parts(std::move(parts)) {}
   std::string_view name() const override { return "weights"; }
+  Needs needs() const override { return {Needs::Source::constant}; }
   std::string details() const override { return format.key(); }
   std::vector<DataType> output_types(Operands /*in*/) const override { return {DataType::f32}; }
   std::optional<Shape> output_shape(Operands in) const override;

@@ -31,7 +31,8 @@ class CompiledModel {
   /// The id of the device, such as GPU.0.
   const std::string& device() const;
 
-  /// Each request has a queue, state and working memory of its own, and keeps the model alive.
+  /// Each request has state and working memory of its own, and keeps the model alive. It has its own queue too, unless
+  /// the model has a KV cache, whose pages and queue all requests share.
   InferRequest create_infer_request() const;
 
   const Impl& impl() const { return *impl_; }

@@ -38,6 +38,8 @@ struct NodeReport {
 struct Explanation {
   std::string device;
   std::vector<NodeReport> nodes;
+  /// For a language model: whether an Engine's requests share steps or take turns, and why.
+  std::string batching = {};
 
   std::string to_table() const;
   /// The format of Options::dump_selection, with one inference.

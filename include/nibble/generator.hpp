@@ -40,8 +40,8 @@ struct Generation {
   std::int64_t reused_tokens = 0;
 };
 
-/// The token loop for one sequence of a stateful language model. Tokens are chosen on the device, and each step is
-/// queued before the host has read the last one's token. One thread at a time may use it.
+/// Generates for one sequence of a stateful language model: an Engine with one request, behind a blocking call. One
+/// thread at a time may use it.
 class Generator {
  public:
   /// Gets each token as it arrives, and returns false to stop.
@@ -53,6 +53,10 @@ class Generator {
   /// again.
   Generation generate(std::span<const std::int64_t> prompt, const GenerationOptions& options = {},
                       const OnToken& on_token = {});
+
+  /// Called between the steps of `generate`, those of a long prompt included. What it throws ends the call, and
+  /// like any failure empties the context.
+  void set_step_callback(std::function<void()> callback);
 
   /// The tokens in the KV cache.
   const std::vector<std::int64_t>& context() const;

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "nibble/data_type.hpp"
+
 namespace nibble {
 
 enum class Precision : std::uint8_t {
@@ -62,6 +64,12 @@ struct Options {
   std::vector<std::string> dump_tensors;
 
   Progress progress;
+
+  /// The most tokens that the KV cache holds for all of the model's requests together, rounded up to pages of 32.
+  /// Default: what the device can spare.
+  std::optional<std::int64_t> kv_cache_tokens;
+  /// f32, f16, or u8 for half of f16's size. Default: f16, or f32 with Precision::f32.
+  std::optional<DataType> kv_cache_type;
 };
 
 }  // namespace nibble

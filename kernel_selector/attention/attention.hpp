@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "kernel_selector/attention/kv_format.hpp"
 #include "kernel_selector/kernel.hpp"
 
 namespace nibble::selector {
@@ -19,6 +20,9 @@ struct Attention {
     sines_input,
     q_gamma_input,
     k_gamma_input,
+    step_input,
+    /// `decoding` and `prompts`, which only the host reads.
+    sizes_input,
     inputs
   };
 
@@ -37,33 +41,35 @@ struct Attention {
     /// Only without a cache.
     std::int32_t keys = 0;
     float scale = 1;
-    std::int32_t unused = 0;
+    /// Set by the plan: the first sequence of the step that a launch serves.
+    std::int32_t first_sequence = 0;
 
     bool operator==(const Geometry&) const = default;
   };
 
   std::int64_t batch = 0, heads = 0, kv_heads = 0, head_dim = 0, value_dim = 0;
   Geometry geometry = {};
-  /// f16 or f32 with a cache.
+  /// That of its KvFormat, if it has a cache.
   std::optional<DataType> cache_type = {};
   std::int64_t rotary_dim = 0;
   std::optional<float> q_epsilon = {}, k_epsilon = {};
   bool causal = false;
   /// 0 for none.
   std::int64_t window = 0;
-  /// `mask_input` marks padded keys, or else is a tensor of `mask_type`.
+  /// The step may mark keys as padding.
   bool padding = false;
+  /// Of `mask_input`, if there is one.
   std::optional<DataType> mask_type = {};
+  /// Which of a sequence's page tables it reads.
+  std::int64_t page_group = 0;
+  /// The step lists `decoding` sequences of at most one row, and then up to `prompts` of any length. If both are 0,
+  /// each entry of the batch is one sequence.
+  std::int64_t decoding = 0, prompts = 0;
 
   bool operator==(const Attention&) const = default;
 };
 
 KernelList<Attention> kernels(const Attention&);
 std::string tuning_key(const Attention& attention);
-
-/// The bytes of a cache of `rows` rows in all: the elements, then for f16 the scales.
-inline std::int64_t cache_bytes(DataType type, std::int64_t rows, std::int64_t dim) {
-  return type == DataType::f16 ? rows * (2 * dim + 4) : rows * 4 * dim;
-}
 
 }  // namespace nibble::selector

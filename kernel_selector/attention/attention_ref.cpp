@@ -5,8 +5,10 @@ namespace {
 
 Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*knobs*/) {
   const std::int64_t items = device.gpu ? 32 : 1;
-  return plan_rows(attention_launch("attention_ref", attention, device, Tier::portable, items), attention, device,
-                   items);
+  Plan plan;
+  add_rows(plan, attention_launch("attention_ref", attention, device, Tier::portable, items), attention, device, items,
+           false);
+  return plan;
 }
 
 }  // namespace

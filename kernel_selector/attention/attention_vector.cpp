@@ -16,7 +16,11 @@ Verdict accepts(const Attention& attention, const DeviceCaps& device) {
 Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Launch launch = attention_launch("attention_vector", attention, device, Tier::portable, 1);
   launch.defines.integer("VECTOR", std::gcd(std::gcd(attention.head_dim, attention.value_dim), 16));
-  return plan_rows(launch, attention, device, 16);
+  const bool splits = can_split_tiled(attention, device);
+  Plan plan;
+  add_rows(plan, launch, attention, device, 16, splits);
+  if (splits) add_tiled_splits(plan, attention, device);
+  return plan;
 }
 
 }  // namespace

@@ -3,13 +3,13 @@
 namespace nibble::selector {
 namespace {
 
-constexpr std::size_t partials_arg = Attention::inputs + 1;
+constexpr std::size_t partials_arg = Attention::step_input + 2;
 
 }  // namespace
 
 std::string mma_refusal(const Attention& attention, const DeviceCaps& device) {
   if (!device.has_mma()) return "the device has no mma.sync (inline PTX, compute capability 8.0)";
-  if (attention.cache_type != DataType::f16) return "it reads an f16 KV cache";
+  if (attention.cache_type.value_or(DataType::f32) == DataType::f32) return "it reads an f16 or u8 KV cache";
   if (attention.head_dim == attention.value_dim && attention.head_dim % 32 == 0 && attention.head_dim <= 256) return {};
   return fmt::format("heads of {} and {} elements; it takes equal multiples of 32 up to 256", attention.head_dim,
                      attention.value_dim);
@@ -24,8 +24,9 @@ std::int64_t walk_local_bytes(const Attention& attention, std::int64_t warps, bo
 void define_attention(Defines& defines, const Attention& attention) {
   defines.integer("HEADS", attention.heads).integer("KV_HEADS", attention.kv_heads);
   defines.integer("HEAD_DIM", attention.head_dim).integer("VALUE_DIM", attention.value_dim);
-  defines.type("KV_TYPE", attention.cache_type.value_or(DataType::f32))
-      .flag("CACHED", attention.cache_type.has_value());
+  const DataType stored = attention.cache_type.value_or(DataType::f32);
+  defines.type("KV_TYPE", stored).integer("KV_BYTES", bit_width(stored) / 8).integer("PAGE_TOKENS", page_tokens);
+  if (attention.cache_type) defines.integer("PAGE_GROUP", attention.page_group);
   defines.flag("CAUSAL", attention.causal).flag("PADDING", attention.padding);
   if (attention.rotary_dim > 0) defines.integer("ROTARY_DIM", attention.rotary_dim);
   if (attention.q_epsilon) defines.real("Q_EPSILON", *attention.q_epsilon);
@@ -38,38 +39,46 @@ Launch attention_launch(std::string_view source, const Attention& attention, con
                         std::int64_t group_size) {
   Launch launch(source, device, tier, group_size);
   define_attention(launch.defines, attention);
-  for (std::size_t i = 0; i < Attention::inputs; ++i) launch.args.push_back(Arg::input(i));
-  launch.args.insert(launch.args.end(), {Arg::output(),
-                                         Arg::none(),
-                                         Arg::counters(),
-                                         Arg::value(attention.geometry),
-                                         {Arg::Kind::past_length},
-                                         {Arg::Kind::cache_capacity}});
-  launch.groups = {1, attention.kv_heads, attention.batch};
+  for (std::size_t i = 0; i <= Attention::step_input; ++i) launch.args.push_back(Arg::input(i));
+  launch.args.insert(launch.args.end(), {Arg::output(), Arg::none(), Arg::counters(), Arg::value(attention.geometry)});
+  launch.groups[1] = attention.kv_heads;
   return launch;
 }
 
-Plan plan_rows(Launch launch, const Attention& attention, const DeviceCaps& device, std::int64_t rows) {
-  launch.groups[0] = ceil_div(row_count(attention), rows);
-  if (!attention.cache_type) return {{launch}};
+void add_rows(Plan& plan, Launch launch, const Attention& attention, const DeviceCaps& device, std::int64_t rows,
+              bool splits_follow) {
+  if (!attention.cache_type) {
+    launch.groups = {ceil_div(attention.geometry.queries * head_group(attention), rows), attention.kv_heads,
+                     attention.batch};
+    plan.launches.push_back(std::move(launch));
+    return;
+  }
+  Attention::Geometry geometry = attention.geometry;
+  geometry.first_sequence = splits_follow ? static_cast<std::int32_t>(decoding_count(attention)) : 0;
+  const std::int64_t sequences =
+      (is_ragged(attention) ? attention.decoding + attention.prompts : attention.batch) - geometry.first_sequence;
+  const std::int64_t tokens = attention.batch * geometry.queries;
   const Tier tier = device.cooperative_tier();
   Launch append = attention_launch("kv_append", attention, device, tier, device.gpu ? 64 : 1);
-  append.cover(2 * device.lanes(tier) * attention.geometry.queries);
-  return {{append, launch}};
+  // Each sequence has a spare block: see head_of_block.
+  append.cover(2 * device.lanes(tier) * (tokens + sequences));
+  launch.groups[0] = tokens * head_group(attention) / rows + sequences;
+  append.args.back() = launch.args.back() = Arg::value(geometry);
+  plan.launches.insert(plan.launches.end(), {append, launch});
 }
 
-Plan plan_splits(Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most) {
-  // The count is a constant, so it follows a bucket of the batch size.
-  const std::int64_t heads = attention.kv_heads * (attention.batch == 1 ? 1 : attention.batch <= 8 ? 4 : 16);
-  const bool has_counters = attention.batch * attention.kv_heads <= max_counters;
-  const std::int64_t splits = has_counters ? std::clamp<std::int64_t>(work_groups / heads, 1, most) : 1;
-  Plan plan;
+void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most) {
+  const std::int64_t sequences = decoding_count(attention);
+  // The count is a constant, so it follows a bucket of the sequences.
+  const std::int64_t bucket = sequences == 1 ? 1 : sequences <= 8 ? 4 : sequences <= 32 ? 16 : 64;
+  const bool has_counters = sequences * attention.kv_heads <= max_counters;
+  const std::int64_t splits =
+      has_counters ? std::clamp<std::int64_t>(work_groups / (attention.kv_heads * bucket), 1, most) : 1;
   launch.defines.integer("SPLITS", splits).flag("APPENDS", attention.cache_type.has_value());
-  launch.groups[0] = splits;
+  launch.groups = {splits, attention.kv_heads, sequences};
   launch.args[partials_arg] =
-      plan.add_scratch(4 * attention.batch * attention.heads * splits * (round_up(attention.value_dim, 4) + 4));
-  plan.launches = {launch};
-  return plan;
+      plan.add_scratch(4 * sequences * attention.heads * splits * (round_up(attention.value_dim, 4) + 4));
+  plan.launches.push_back(std::move(launch));
 }
 
 }  // namespace nibble::selector

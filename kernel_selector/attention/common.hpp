@@ -12,12 +12,24 @@ namespace nibble::selector {
 /// The heads that share keys.
 inline std::int64_t head_group(const Attention& attention) { return attention.heads / attention.kv_heads; }
 
-inline std::int64_t row_count(const Attention& attention) { return attention.geometry.queries * head_group(attention); }
+inline bool is_ragged(const Attention& attention) { return attention.decoding + attention.prompts > 0; }
 
-/// Whether one work-group can take all the rows of a KV head, so that the keys are split instead.
-inline bool splits_keys(const Attention& attention) {
-  return attention.geometry.queries == 1 && head_group(attention) <= 16;
+/// The most sequences with one query.
+inline std::int64_t decoding_count(const Attention& attention) {
+  return is_ragged(attention) ? attention.decoding : attention.geometry.queries == 1 ? attention.batch : 0;
 }
+
+inline bool has_prompts(const Attention& attention) {
+  return is_ragged(attention) ? attention.prompts > 0 : attention.geometry.queries != 1;
+}
+
+/// Whether some sequences have one query and one work-group can take all its rows, so that the keys are split instead.
+inline bool can_split_keys(const Attention& attention) {
+  return decoding_count(attention) != 0 && head_group(attention) <= 16;
+}
+
+/// Whether that holds for all sequences.
+inline bool splits_keys(const Attention& attention) { return can_split_keys(attention) && !has_prompts(attention); }
 
 /// Empty if cl_kernels/attention/attention_walk.h can serve it on this device.
 std::string mma_refusal(const Attention& attention, const DeviceCaps& device);
@@ -32,10 +44,17 @@ void define_attention(Defines& defines, const Attention& attention);
 Launch attention_launch(std::string_view source, const Attention& attention, const DeviceCaps& device, Tier tier,
                         std::int64_t group_size);
 
-/// The plan of a kernel that takes blocks of `rows` rows, after the new rows are appended.
-Plan plan_rows(Launch launch, const Attention& attention, const DeviceCaps& device, std::int64_t rows);
+/// Adds a kernel that takes blocks of `rows` rows, and before it the append of their keys and values. It leaves the
+/// sequences of one query alone if `add_splits` is to follow.
+void add_rows(Plan& plan, Launch launch, const Attention& attention, const DeviceCaps& device, std::int64_t rows,
+              bool splits_follow);
 
-/// The one-launch plan of a kernel that splits the keys among `work_groups` work-groups in all, or `most` a head.
-Plan plan_splits(Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most);
+/// Adds a kernel for the sequences of one query, which appends by itself. It splits their keys among `work_groups`
+/// work-groups in all, or `most` a head.
+void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most);
+
+/// Whether attention_tiled can split the keys on this device, and its launch for that.
+bool can_split_tiled(const Attention& attention, const DeviceCaps& device);
+void add_tiled_splits(Plan& plan, const Attention& attention, const DeviceCaps& device);
 
 }  // namespace nibble::selector

@@ -15,7 +15,7 @@ KernelList<Attention> kernels(const Attention& /*params*/) {
 std::string tuning_key(const Attention& attention) {
   return fmt::format("attention heads={}/{} dim={} cache={} queries={}", attention.heads, attention.kv_heads,
                      attention.head_dim, attention.cache_type ? to_string(*attention.cache_type) : "none",
-                     attention.geometry.queries == 1 ? "1" : "many");
+                     has_prompts(attention) ? "many" : "1");
 }
 
 }  // namespace nibble::selector

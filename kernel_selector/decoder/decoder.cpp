@@ -153,10 +153,9 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
   launch.defines.integer("Q_START", geometry.q.start).integer("K_START", geometry.k.start);
   launch.defines.integer("V_START", geometry.v.start).real("SCORE_SCALE", geometry.scale);
   add_layers(launch, decoder.layers);
-  for (const auto input : {Attention::mask_input, Attention::cosines_input, Attention::sines_input})
+  for (const auto input : {Attention::step_input, Attention::cosines_input, Attention::sines_input})
     launch.args.push_back(Arg::input(Decoder::input_of(input)));
-  launch.args.insert(launch.args.end(),
-                     {exchange, Arg::output(0), Arg::output(1), {Arg::Kind::past_length}, {Arg::Kind::cache_capacity}});
+  launch.args.insert(launch.args.end(), {exchange, Arg::output(0), Arg::output(1)});
   launch.groups[0] = device.compute_units;
   plan.launches = {begin, launch};
   return plan;

@@ -4,21 +4,36 @@
 
 namespace nibble::selector {
 
-/// Chooses the next token from one row of f32 logits.
-///
-/// Inputs: the logits; a byte for each token, set if it has occurred (the chosen one is then set too); and
-/// `sample_state_bytes` that start as zeros. Outputs: the token and its position, which is the `past_length` argument.
-struct Sample {
-  std::int64_t vocabulary;
-  /// 0 for greedy choice.
-  float temperature = 0;
+/// How one token is chosen from one row of f32 logits. The kernels' Settings, field for field.
+struct Draw {
+  std::uint32_t seed_low = 0, seed_high = 0;
+  std::int32_t vocabulary = 0;
+  /// Its row of the logits, and the place in the text that its token will have.
+  std::int32_t row = 0, position = 0;
+  /// Its row of the tokens that have occurred, which only a penalty needs, and its place in the output.
+  std::int32_t seen_slot = 0, token_slot = 0;
+  /// 0 for greedy choice, which has no top-k or top-p.
+  std::int32_t random = 0;
   /// 0 keeps all.
-  std::int64_t top_k = 0;
-  float top_p = 1;
-  float repetition_penalty = 1;
-  std::uint64_t seed = 0;
-  DataType token_type = DataType::i64;
-  DataType position_type = DataType::i64;
+  std::int32_t top_k = 0;
+  float inverse_temperature = 0, top_p = 1, penalty = 1;
+};
+
+/// A temperature of 0 is greedy choice. The rows and slots are left to fill in.
+Draw make_draw(std::int64_t vocabulary, float temperature = 0, std::int64_t top_k = 0, float top_p = 1,
+               float repetition_penalty = 1, std::uint64_t seed = 0);
+
+/// What stands in a token's place if the logits allow none.
+enum class NoToken : std::int8_t { nan_logit = -1, all_ruled_out = -2 };
+
+/// Makes several draws at once. A draw's token does not depend on the others.
+///
+/// Inputs: the logits; a row of bytes for each `seen_slot`, set for the tokens that have occurred (the chosen one is
+/// then set too); `sample_state_bytes` for each draw, which start as zeros; and 32-bit words with the draws from
+/// `draws_at` on. Output: an i32 for each `token_slot`.
+struct Sample {
+  std::vector<Draw> draws;
+  std::int64_t draws_at = 0;
 };
 
 inline constexpr std::int64_t sample_state_bytes = 16384;

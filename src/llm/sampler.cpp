@@ -1,53 +1,61 @@
 #include "src/llm/sampler.hpp"
 
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
 #include "kernel_selector/selection.hpp"
 
 namespace nibble::llm {
 
-Sampler::Sampler(ocl::Stream& stream, const selector::Sample& settings, std::span<const std::int64_t> prompt,
-                 const ocl::Buffer& token, const ocl::Buffer& position)
-    : stream_(stream), token_type_(settings.token_type), token_(token) {
-  const ocl::Runtime& runtime = stream.runtime();
-  Tensor seen(DataType::u8, {settings.vocabulary});
-  for (const std::int64_t id : prompt) {
-    if (id < settings.vocabulary) seen.set_integer(static_cast<std::size_t>(id), 1);
+std::string_view Sampler::kernel_for(const selector::Draw& draw) const {
+  const ocl::Runtime& runtime = stream_.runtime();
+  return selector::select(selector::Sample{{draw}}, {runtime.caps(), runtime.options().force_kernel}).winner().kernel;
+}
+
+std::shared_ptr<const std::int32_t> Sampler::remember(std::span<const std::int64_t> tokens) {
+  const auto row_bytes = static_cast<std::size_t>(vocabulary_);
+  const auto index = static_cast<std::size_t>(
+      std::ranges::find_if(seen_slots_, [](const auto& slot) { return slot.expired(); }) - seen_slots_.begin());
+  if (index == seen_slots_.size()) {
+    const std::size_t count = std::max<std::size_t>(2 * index, 1);
+    const ocl::Buffer larger = stream_.runtime().allocate(count * row_bytes);
+    stream_.queue().copy(seen_, larger, index * row_bytes);
+    seen_ = larger;
+    seen_slots_.resize(count);
   }
-  seen_ = stream.upload(seen);
-  state_ = runtime.allocate(selector::sample_state_bytes);
-  stream.queue().fill(state_, 0);
-  const selector::Plan plan = selector::select(settings, {runtime.caps(), runtime.options().force_kernel}).plan();
-  std::vector<const selector::Launch*> all;
-  for (const selector::Launch& launch : plan.launches) all.push_back(&launch);
-  runtime.build(all);
-  for (const selector::Launch* launch : all)
-    launches_.push_back(stream.bind(*launch, {{&logits_, &seen_, &state_}, {&token, &position}, {}, &position_}));
-  pinned_ = runtime.allocate(sizeof(std::int64_t) * arrivals_.size(), ocl::Placement::pinned);
-  slots_ = static_cast<std::int64_t*>(stream.queue().map(pinned_, pinned_.size(), true));
+  const Tensor row(DataType::u8, {vocabulary_});
+  for (const std::int64_t token : tokens) row.data<std::uint8_t>()[token] = 1;
+  stream_.upload(row, seen_, index * row_bytes);
+  auto slot = std::make_shared<const std::int32_t>(static_cast<std::int32_t>(index));
+  seen_slots_[index] = slot;
+  return slot;
 }
 
-Sampler::~Sampler() {
-  try {
-    stream_.queue().unmap(pinned_, slots_);
-    stream_.finish();
-  } catch (const Error&) {
-    // The device has failed, which the next call on this stream reports.
+void Sampler::append(Draws& draws, std::vector<std::int32_t>& words) {
+  for (auto& [kernel, sample] : draws) {
+    const auto bytes = std::as_bytes(std::span(sample.draws));
+    sample.draws_at = std::ssize(words);
+    words.resize(words.size() + bytes.size() / sizeof(std::int32_t));
+    std::memcpy(words.data() + sample.draws_at, bytes.data(), bytes.size());
   }
-  for (ocl::Stream::Bound& launch : launches_) stream_.recycle(std::move(launch));
 }
 
-void Sampler::enqueue(const ocl::Buffer& logits, std::int64_t position) {
-  logits_ = logits;
-  position_.length = static_cast<std::int32_t>(position);
-  for (ocl::Stream::Bound& launch : launches_) launch.enqueue(stream_.queue());
-  const std::size_t slot = sent_++ % arrivals_.size();
-  arrivals_[slot] = stream_.queue().read(token_, slots_ + slot, byte_size(token_type_, {}));
-  stream_.queue().flush();
-}
-
-std::int64_t Sampler::receive() {
-  const std::size_t slot = received_++ % arrivals_.size();
-  arrivals_[slot].wait();
-  return Tensor(token_type_, {}, slots_ + slot).get_integer(0);
+void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::Buffer& words,
+                      const ocl::Buffer& drawn) {
+  const ocl::Runtime& runtime = stream_.runtime();
+  for (const auto& [kernel, sample] : draws) {
+    if (const std::size_t bytes = std::bit_ceil(sample.draws.size()) * selector::sample_state_bytes;
+        states_.size() < bytes) {
+      runtime.reserve(states_, bytes);
+      stream_.queue().fill(states_, 0);
+    }
+    const selector::Plan plan = selector::select(sample, {runtime.caps(), {std::string(kernel)}}).plan();
+    std::vector<const selector::Launch*> launches;
+    for (const selector::Launch& launch : plan.launches) launches.push_back(&launch);
+    if (built_.insert({kernel, launches.size()}).second) runtime.build(launches);
+    stream_.run(plan, {{&logits, &seen_, &states_, &words}, {&drawn}});
+  }
 }
 
 }  // namespace nibble::llm

@@ -1,37 +1,38 @@
 #pragma once
 
+#include <set>
+
 #include "graph/ocl/stream.hpp"
 #include "kernel_selector/sample/sample.hpp"
 
 namespace nibble::llm {
 
-/// Chooses tokens on the device, for one call of the generator.
+/// Chooses tokens on the device, for many rows of logits at once.
 class Sampler {
  public:
-  /// It writes each token to `token`, and its position to `position` unless that is empty; both are read anew each
-  /// time.
-  Sampler(ocl::Stream& stream, const selector::Sample& settings, std::span<const std::int64_t> prompt,
-          const ocl::Buffer& token, const ocl::Buffer& position);
-  ~Sampler();
-  Sampler(const Sampler&) = delete;
-  Sampler& operator=(const Sampler&) = delete;
+  /// Draws, by the name of the kernel that is to make them.
+  using Draws = std::map<std::string_view, selector::Sample>;
 
-  /// Queues the choice of the token at `position`, and its copy to the host. Two may be under way.
-  void enqueue(const ocl::Buffer& logits, std::int64_t position);
-  /// Waits for the oldest token under way.
-  std::int64_t receive();
+  Sampler(ocl::Stream& stream, std::int64_t vocabulary) : stream_(stream), vocabulary_(vocabulary) {}
+
+  /// A draw gets the kernel that it would get alone, so its company cannot change its token. Any thread may ask.
+  std::string_view kernel_for(const selector::Draw& draw) const;
+
+  /// A Draw::seen_slot in which these tokens have occurred. It is free again when the last copy goes.
+  std::shared_ptr<const std::int32_t> remember(std::span<const std::int64_t> tokens);
+
+  /// Appends the draws to words that are bound for the device, and notes where.
+  static void append(Draws& draws, std::vector<std::int32_t>& words);
+  /// Queues them, once those words are on their way into `words`. The tokens go to `drawn`.
+  void enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::Buffer& words, const ocl::Buffer& drawn);
 
  private:
   ocl::Stream& stream_;
-  DataType token_type_;
-  const ocl::Buffer& token_;
-  ocl::Buffer logits_, seen_, state_, pinned_;
-  ocl::CacheExtent position_;
-  std::vector<ocl::Stream::Bound> launches_;
-  /// A copy into pinned memory is the only kind that drivers do not wait for.
-  std::int64_t* slots_;
-  std::array<ocl::Event, 2> arrivals_;
-  std::size_t sent_ = 0, received_ = 0;
+  std::int64_t vocabulary_;
+  ocl::Buffer seen_, states_;
+  std::vector<std::weak_ptr<const std::int32_t>> seen_slots_;
+  /// The plans whose programs have been built side by side, by kernel and launches.
+  std::set<std::pair<std::string_view, std::size_t>> built_;
 };
 
 }  // namespace nibble::llm

@@ -56,6 +56,7 @@ CompiledModel Core::compile_model(const std::filesystem::path& model, const std:
     impl->dump = std::make_shared<graph::SelectionDump>(path);
   program->load(runtime);
   impl->program = program;
+  impl->pages = std::make_shared<llm::PagedCache>(*program);
   return CompiledModel(impl);
 }
 
@@ -66,7 +67,7 @@ Explanation Core::explain(const std::filesystem::path& model, const std::string&
   if (!completed.device_caps.empty()) caps = with_overrides(caps, completed.device_caps);
   graph::Program program(ir::read_model(model), caps, completed);
   program.assume_shapes(shapes);
-  Explanation explanation{caps.name, report_nodes(program)};
+  Explanation explanation{caps.name, report_nodes(program), report_batching(program.graph())};
   if (!completed.dump_selection.empty()) write_file(completed.dump_selection, explanation.to_json());
   return explanation;
 }

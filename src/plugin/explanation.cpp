@@ -30,6 +30,7 @@ std::string summary(const NodeReport& node) {
 
 std::string Explanation::to_table() const {
   std::string text = fmt::format("{} nodes run kernels on {}\n", nodes.size(), printable(device));
+  if (!batching.empty()) text += printable(batching) + "\n";
   for (const NodeReport& node : nodes) {
     text += fmt::format("\n{}\n  {}\n", printable(node.name), summary(node));
     for (const CandidateReport& candidate : node.candidates) {
@@ -46,7 +47,10 @@ std::string Explanation::to_table() const {
   return text;
 }
 
-std::string Explanation::to_json() const { return "{\"inferences\": [\n" + graph::to_json(nodes) + "\n]}\n"; }
+std::string Explanation::to_json() const {
+  return fmt::format("{{\"inferences\": [\n{}\n]{}}}\n", graph::to_json(nodes),
+                     batching.empty() ? "" : ", \"batching\": " + graph::to_json_string(batching));
+}
 
 std::string Explanation::to_dot() const {
   std::string text = "digraph nibble {\n  node [shape=box];\n";

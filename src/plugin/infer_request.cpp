@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "graph/primitives/sources.hpp"
 #include "src/plugin/impl.hpp"
 
 namespace nibble {
@@ -8,41 +9,45 @@ namespace {
 
 const graph::Graph& graph_of(const InferRequest& request) { return request.impl().network.program().graph(); }
 
+std::span<const graph::Port> inputs_of(const InferRequest& request) {
+  return request.impl().network.program().declared_inputs();
+}
+
 graph::Network& idle(const InferRequest& request) {
   request.impl().worker.require_idle();
   return request.impl().network;
 }
 
-void check_index(std::size_t index, const std::vector<graph::Port>& ports, std::string_view what) {
+void check_index(std::size_t index, std::span<const graph::Port> ports, std::string_view what) {
   if (index >= ports.size()) fail("the model has no {} {}; it has {}", what, index, ports.size());
 }
 
 }  // namespace
 
 void InferRequest::set_tensor(const std::string& name, const Tensor& tensor) {
-  idle(*this).set_input(find_port(graph_of(*this).inputs, name, "input"), tensor);
+  idle(*this).inputs().set(find_port(inputs_of(*this), name, "input"), tensor);
 }
 
 void InferRequest::set_input_tensor(std::size_t index, const Tensor& tensor) {
-  check_index(index, graph_of(*this).inputs, "input");
-  idle(*this).set_input(index, tensor);
+  check_index(index, inputs_of(*this), "input");
+  idle(*this).inputs().set(index, tensor);
 }
 
 Tensor InferRequest::get_tensor(const std::string& name) {
   const graph::Graph& graph = graph_of(*this);
   std::vector<graph::Port> ports = graph.outputs;
-  ports.insert(ports.end(), graph.inputs.begin(), graph.inputs.end());
+  ports.insert(ports.end(), inputs_of(*this).begin(), inputs_of(*this).end());
   const std::size_t index = find_port(ports, name, "tensor");
   if (index < graph.outputs.size()) return get_output_tensor(index);
 
   const std::size_t input = index - graph.outputs.size();
   const std::optional<Shape>& shape = ports[index].node->shape;
-  if (!idle(*this).input(input)) {
+  if (!idle(*this).inputs().tensor(input)) {
     if (!shape || !is_static(*shape))
       fail("input '{}' has a dynamic shape, so it must be set before it can be got", name);
-    idle(*this).set_input(input, Tensor(ports[index].type, *shape));
+    idle(*this).inputs().set(input, Tensor(ports[index].type, *shape));
   }
-  return idle(*this).input(input);
+  return idle(*this).inputs().tensor(input);
 }
 
 Tensor InferRequest::get_output_tensor(std::size_t index) {
@@ -54,7 +59,8 @@ Tensor InferRequest::get_output_tensor(std::size_t index) {
 
 void InferRequest::Impl::infer() {
   try {
-    enqueue();
+    forget_outputs();
+    caches.enqueue();
   } catch (...) {
     // The caller may free the inputs as soon as this returns.
     network.stream().finish();
@@ -90,21 +96,58 @@ std::vector<VariableState> InferRequest::query_state() {
 }
 
 void InferRequest::reset_state() {
-  for (std::size_t i = 0; i < graph_of(*this).variables.size(); ++i) idle(*this).state().reset(i);
+  for (VariableState& state : query_state()) state.reset();
 }
 
-void InferRequest::trim_state(std::int64_t tokens) { idle(*this).state().trim(tokens); }
+void InferRequest::trim_state(std::int64_t tokens) {
+  graph::State& plain = idle(*this).state();
+  llm::RequestCache& caches = impl_->caches;
+  const std::vector<graph::Variable>& variables = graph_of(*this).variables;
+  if (tokens == 0) return;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    const auto held = caches.holds(i) ? caches.length(i) : plain.tokens(i);
+    if (!held) fail("cannot trim state '{}': its size is fixed, so it keeps no single tokens", variables[i].name);
+    if (tokens < 0 || tokens > *held)
+      fail("cannot trim {} tokens from state '{}', which holds {}", tokens, variables[i].name, *held);
+  }
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    if (!caches.holds(i)) plain.trim(i, tokens);
+  }
+  caches.trim(tokens);
+}
 
 std::vector<ProfilingInfo> InferRequest::get_profiling_info() { return idle(*this).profile(); }
 
-Explanation InferRequest::get_selection() const { return {idle(*this).program().device().name, idle(*this).report()}; }
+Explanation InferRequest::get_selection() const {
+  return {idle(*this).program().device().name, idle(*this).report(), report_batching(graph_of(*this))};
+}
 
 const std::string& VariableState::get_name() const { return graph_of(request_).variables[index_].name; }
 
-Tensor VariableState::get_state() const { return idle(request_).state().get(index_); }
+Tensor VariableState::get_state() const {
+  graph::State& plain = idle(request_).state();
+  llm::RequestCache& caches = request_.impl().caches;
+  if (!caches.holds(index_)) return plain.get(index_);
+  return graph::converted(caches.get(index_), graph_of(request_).variables[index_].type);
+}
 
-void VariableState::set_state(const Tensor& value) { idle(request_).state().set(index_, value); }
+void VariableState::set_state(const Tensor& value) {
+  graph::State& plain = idle(request_).state();
+  llm::RequestCache& caches = request_.impl().caches;
+  const graph::Variable& declared = graph_of(request_).variables[index_];
+  if (!value || value.get_element_type() != declared.type ||
+      !graph::fits_declaration(value.get_shape(), declared.shape)) {
+    fail("state '{}' must be {} {}, not {} {}", declared.name, to_string(declared.type),
+         declared.shape ? to_string(*declared.shape) : "[...]", to_string(value.get_element_type()),
+         to_string(value.get_shape()));
+  }
+  caches.holds(index_) ? caches.set(index_, value) : plain.set(index_, value);
+}
 
-void VariableState::reset() { idle(request_).state().reset(index_); }
+void VariableState::reset() {
+  graph::State& plain = idle(request_).state();
+  llm::RequestCache& caches = request_.impl().caches;
+  caches.holds(index_) ? caches.reset(index_) : plain.reset(index_);
+}
 
 }  // namespace nibble

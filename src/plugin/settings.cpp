@@ -1,10 +1,12 @@
 #include "src/plugin/settings.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "nibble/shape.hpp"
 
 namespace nibble {
 namespace {
@@ -43,6 +45,11 @@ SmallCopies parse_small_copies(std::string_view text) {
   return parse_choice<SmallCopies>(text, "small copies", {"auto", "always", "never"});
 }
 
+std::optional<DataType> parse_kv_cache_type(std::string_view text) {
+  constexpr std::array<std::optional<DataType>, 4> types{std::nullopt, DataType::f32, DataType::f16, DataType::u8};
+  return types.at(parse_choice<std::size_t>(text, "the KV cache's type", {"auto", "f32", "f16", "u8"}));
+}
+
 Options complete(Options options) {
   if (!options.precision) options.precision = parse_precision(variable("NIBBLE_PRECISION", "auto"));
   if (!options.fusion)
@@ -56,6 +63,14 @@ Options complete(Options options) {
   if (!options.buffer_reuse)
     options.buffer_reuse = parse_choice<BufferReuse>(variable("NIBBLE_BUFFER_REUSE", "on"), "NIBBLE_BUFFER_REUSE",
                                                      {"on", "off", "poison"});
+  if (const std::string text = variable("NIBBLE_KV_CACHE_TOKENS"); !options.kv_cache_tokens && !text.empty()) {
+    options.kv_cache_tokens = parse_integer(text);
+    if (!options.kv_cache_tokens) fail("NIBBLE_KV_CACHE_TOKENS must be a number of tokens");
+  }
+  if (const std::int64_t tokens = options.kv_cache_tokens.value_or(1); tokens < 1 || tokens > max_elements)
+    fail("the KV cache must hold between 1 and 2^48 tokens, not {}", tokens);
+  options.kv_cache_type = parse_kv_cache_type(options.kv_cache_type ? to_string(*options.kv_cache_type)
+                                                                    : variable("NIBBLE_KV_CACHE_TYPE", "auto"));
   if (options.cache_dir.empty()) options.cache_dir = variable("NIBBLE_CACHE_DIR", default_cache_dir().string());
   if (options.cache_dir == "none") options.cache_dir.clear();
   if (options.force_kernel.empty()) options.force_kernel = list_variable("NIBBLE_FORCE_KERNEL");

@@ -11,6 +11,8 @@ Options complete(Options options);
 
 Precision parse_precision(std::string_view text);
 SmallCopies parse_small_copies(std::string_view text);
+/// None for "auto".
+std::optional<DataType> parse_kv_cache_type(std::string_view text);
 
 /// An empty name means $NIBBLE_DEVICE, else the best.
 ocl::Device& find_device(const std::string& name);

@@ -126,19 +126,20 @@ TEST(Replay, ASteadyTokenSelectsBuildsAndAllocatesNothing) {
   Generator generator(Core().compile_model(tiny_model()));
   const graph::Network& network = generator.request().impl().network;
   const ocl::Runtime& runtime = *network.program().runtime();
-  for (const std::int64_t length : {2, 4, 8, 29, 100})
+  for (const std::int64_t length : {2, 4, 8, 20, 100})
     generator.reset(), generator.generate(tokens(1, length).to_integers(), {3});
   const std::int64_t programs = runtime.device().programs_built();
   for (std::int64_t length = 1; length <= 50; ++length)
     generator.generate(tokens(1, length, length).to_integers(), {1});
 
+  // It has made the recordings of all these shapes already, so the second token is as quick as the later ones.
   std::vector<std::uint64_t> allocations;
   const std::int64_t recordings = network.counters().recordings;
   generator.generate(tokens(1, 9, 77).to_integers(), {512}, [&](std::int64_t) {
     allocations.push_back(runtime.allocate(1).id());
     return true;
   });
-  EXPECT_EQ(network.counters().recordings, recordings + 2);
+  EXPECT_EQ(network.counters().recordings, recordings);
   EXPECT_EQ(allocations.at(400) - allocations.at(2), 398U);
   EXPECT_EQ(runtime.device().programs_built(), programs);
 }

@@ -48,6 +48,28 @@ TEST(AttentionKernels, KeysAndValuesBeyondF16StayRight) {
   for (const int queries : {1, 9}) expect_right(cached(1, 7, 1, 64, f16), queries, 200, 1e9);
 }
 
+TEST(AttentionKernels, SequencesOfAnyLengthsShareAStep) {
+  const auto expect_step_right = [](const Attention& attention, const std::vector<std::pair<int, std::int64_t>>& step) {
+    expect_all_kernels_right(bench::ragged_attention_problem(attention, step), bench::cache_rounding_error(attention));
+  };
+  const Attention usual = cached(1, 7, 1, 64, f16);
+  expect_step_right(usual, {{1, 0}, {1, 31}, {1, 32}, {1, 700}});
+  expect_step_right(usual, {{1, 45}, {1, 130}, {2, 31}, {37, 0}, {5, 64}, {16, 3}});
+  Attention windowed = cached(1, 12, 1, 128, f16);
+  windowed.window = 19;
+  windowed.page_group = 1;
+  expect_step_right(windowed, {{1, 50}, {1, 300}, {45, 90}});
+  // So many heads share their keys that no kernel splits them.
+  expect_step_right(cached(1, 17, 1, 32, f32), {{1, 40}, {3, 0}});
+}
+
+TEST(AttentionKernels, U8Cache) {
+  for (const std::int64_t dim : {64, 96}) {
+    for (const auto& [queries, past] : {std::pair{1, 300}, {21, 40}})
+      expect_right(cached(1, 4, 2, dim, u8), queries, past, dim == 64 ? 1 : 1e9);
+  }
+}
+
 TEST(AttentionKernels, WithoutACache) {
   Attention attention{2, 3, 3, 20, 12};
   attention.geometry.keys = 131;

@@ -28,8 +28,8 @@ std::vector<Selection> typical_selections(const Context& context) {
   all.push_back(select(Reduce{Reduction::argmax, f32, {1 << 24}, {true}}, context));
   all.push_back(select(ExpertCombine{bf16, 8, 8, 7168, 64, true}, context));
   all.push_back(select(ExpertRouting{1, 128, 8, true}, context));
-  for (const Sample& sample : {Sample{152064}, {152064, 0.7F, 50, 0.9F}, {152064, 0.7F, 0, 0.9F}})
-    all.push_back(select(sample, context));
+  for (const Draw& draw : {make_draw(152064), make_draw(152064, 0.7F, 50, 0.9F), make_draw(152064, 0.7F, 0, 0.9F)})
+    all.push_back(select(Sample{{draw}}, context));
   all.push_back(select(LayerNorm{8, 768, 1e-5F, true, true}, context));
   all.push_back(select(Convolution{1, 1, 64, 64, Window(2, {56, 56, 3, 1, 1, 1, 1})}, context));
   return all;

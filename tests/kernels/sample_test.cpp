@@ -7,19 +7,46 @@
 namespace nibble::test {
 namespace {
 
-using selector::Sample;
+struct Sample {
+  std::int64_t vocabulary;
+  float temperature = 0;
+  std::int64_t top_k = 0;
+  float top_p = 1, repetition_penalty = 1;
+  std::uint64_t seed = 0;
 
+  selector::Draw draw() const {
+    return selector::make_draw(vocabulary, temperature, top_k, top_p, repetition_penalty, seed);
+  }
+};
+
+/// Makes all draws at once, each for the slot of its own number.
+Integers draw_together(llm::Sampler& sampler, ocl::Stream& stream, const Tensor& logits,
+                       const std::vector<selector::Draw>& all) {
+  llm::Sampler::Draws draws;
+  std::int32_t slot = 0;
+  for (const selector::Draw& draw : all) draws[sampler.kernel_for(draw)].draws.emplace_back(draw).token_slot = slot++;
+  std::vector<std::int32_t> words(3);
+  llm::Sampler::append(draws, words);
+  const Tensor drawn(i32, {slot});
+  const ocl::Buffer buffer = stream.upload(drawn);
+  sampler.enqueue(draws, stream.upload(logits), stream.upload(Tensor(i32, {std::ssize(words)}, words.data())), buffer);
+  stream.download(buffer, drawn);
+  return drawn.to_integers();
+}
+
+/// The tokens for `count` positions. Under a penalty each depends on the last.
 Integers draw(const std::shared_ptr<const ocl::Runtime>& runtime, const Tensor& logits, const Sample& settings,
               int count, const Integers& prompt = {}) {
   ocl::Stream stream(runtime);
-  const ocl::Buffer buffer = stream.upload(logits);
-  const ocl::Buffer token = runtime->allocate(8);
-  const ocl::Buffer no_position;
-  llm::Sampler sampler(stream, settings, prompt, token, no_position);
+  llm::Sampler sampler(stream, settings.vocabulary);
+  const auto other = sampler.remember({});
+  const auto seen = sampler.remember(prompt);
   Integers tokens;
-  for (int position = 0; position < count; ++position) {
-    sampler.enqueue(buffer, position);
-    tokens.push_back(sampler.receive());
+  while (std::ssize(tokens) < count) {
+    std::vector<selector::Draw> draws(settings.repetition_penalty == 1 ? std::min(count, 100) : 1, settings.draw());
+    for (std::size_t i = 0; i < draws.size(); ++i)
+      draws[i].position = static_cast<std::int32_t>(tokens.size() + i), draws[i].seen_slot = *seen;
+    std::ranges::copy(draw_together(sampler, stream, logits, draws), back_inserter(tokens));
   }
   return tokens;
 }
@@ -43,7 +70,7 @@ Floats expected_probabilities(const Floats& logits, const Sample& settings) {
 
 TEST(Sampling, GreedyTakesTheFirstOfTheBestAndPenalisesRepeats) {
   Tensor logits = Random(1).tensor(f32, {5003}, -3, 3);
-  for (const auto& [token, logit] : {std::pair{4900, 9.0}, {17, 9.0}, {5002, 8.0}, {40, 7.0}, {3, NAN}})
+  for (const auto& [token, logit] : {std::pair{4900, 9.0}, {17, 9.0}, {5002, 8.0}, {40, 7.0}})
     logits.set_float(token, logit);
   for (const auto& runtime : device_views()) {
     EXPECT_THAT(draw(runtime, logits, {5003}, 2), ElementsAre(17, 17));
@@ -75,18 +102,53 @@ TEST(Sampling, TheShortlistKeepsWhatTheRadixSearchKeeps) {
                             filled({5003}, -INFINITY)};
   for (std::size_t i = 0; i < 5003; i += 7) cases[1].set_float(i, i < 30 ? 5 : 2);
   for (const std::size_t i : {0, 1, 5002}) cases[2].set_float(i, -1);
-  for (Tensor& logits : cases) logits.set_float(3, NAN);
   Options on_cpu;
   on_cpu.device_caps = R"({"gpu": false, "ptx": 0})";
   const auto radix = open_runtime("", on_cpu);
   for (const auto& runtime : device_views()) {
     if (!runtime->caps().gpu || runtime->caps().ptx_emulated) continue;
     for (const Sample& settings : {Sample{5003, 1.5F, 50, 0.9F, 1.3F}, {5003, 3, 128}}) {
-      ASSERT_EQ(selector::select(settings, {runtime->caps()}).winner().kernel, "sample_shortlist");
-      ASSERT_EQ(selector::select(settings, {radix->caps()}).winner().kernel, "sample_radix");
+      ASSERT_EQ(selector::select(selector::Sample{{settings.draw()}}, {runtime->caps()}).winner().kernel,
+                "sample_shortlist");
+      ASSERT_EQ(selector::select(selector::Sample{{settings.draw()}}, {radix->caps()}).winner().kernel, "sample_radix");
       for (const Tensor& logits : cases)
         EXPECT_EQ(draw(runtime, logits, settings, 20), draw(radix, logits, settings, 20));
     }
+  }
+}
+
+TEST(Sampling, LogitsThatAllowNoTokenFailTheirRowAlone) {
+  constexpr std::int64_t width = 2100;
+  Tensor logits = Random(7).tensor(f32, {4, width}, -1, 1);
+  for (std::size_t i = 0; i < width; ++i) logits.set_float(i, NAN), logits.set_float(2 * width + i, -INFINITY);
+  logits.set_float(2 * width - 1, NAN);
+  logits.set_float(3 * width + 77, 90);
+  for (const auto& runtime : device_views()) {
+    ocl::Stream stream(runtime);
+    llm::Sampler sampler(stream, width);
+    for (const Sample& settings : {Sample{width}, {width, 1, 6}, {width, 1, 0, 0.8F}}) {
+      std::vector<selector::Draw> draws(4, settings.draw());
+      for (int row = 0; row < 4; ++row) draws[row].row = row;
+      EXPECT_THAT(draw_together(sampler, stream, logits, draws), ElementsAre(-1, -1, -2, 77));
+      // The failure leaves nothing behind for the next draw in its place.
+      EXPECT_THAT(draw_together(sampler, stream, logits, {draws[3], draws[3]}), ElementsAre(77, 77));
+    }
+  }
+}
+
+TEST(Sampling, ADrawIsTheSameInAnyCompany) {
+  const Tensor logits = Random(8).tensor(f32, {3, 2100}, -3, 3);
+  std::vector<selector::Draw> draws;
+  for (const Sample& settings :
+       {Sample{2100}, {2100, 1}, {2100, 2, 6}, {2100, 2, 300}, {2100, 0.7F, 0, 0.3F}, {2100, 1.5F, 100, 0.7F}}) {
+    for (int row = 0; row < 3; ++row) draws.emplace_back(settings.draw()).row = row;
+  }
+  for (const auto& runtime : device_views()) {
+    ocl::Stream stream(runtime);
+    llm::Sampler sampler(stream, 2100);
+    Integers alone;
+    for (const selector::Draw& one : draws) alone.push_back(draw_together(sampler, stream, logits, {one})[0]);
+    EXPECT_EQ(draw_together(sampler, stream, logits, draws), alone);
   }
 }
 

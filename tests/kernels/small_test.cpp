@@ -19,6 +19,8 @@ TEST(SmallKernels, Attention) {
     attention.geometry.queries = queries;
     expect_all_kernels_right(bench::attention_problem(attention, 70), 1e-3);
   }
+  attention.cache_type = u8;
+  expect_all_kernels_right(bench::ragged_attention_problem(attention, {{1, 33}, {3, 30}}), 1e-3);
 }
 
 TEST(SmallKernels, Rows) {

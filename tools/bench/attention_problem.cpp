@@ -1,7 +1,11 @@
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "base/arithmetic.hpp"
+#include "graph/kv/host_pages.hpp"
+#include "graph/kv/step.hpp"
+#include "tools/bench/attention_reference.hpp"
 #include "tools/bench/problem.hpp"
 #include "tools/models/random.hpp"
 
@@ -9,117 +13,74 @@ namespace nibble::bench {
 namespace {
 
 using selector::Attention;
+using selector::page_tokens;
 using enum Attention::Input;
-using Vector = std::vector<double>;
 
-double at(const Tensor& tensor, std::int64_t index) { return tensor.get_float(static_cast<std::size_t>(index)); }
-
-std::int64_t offset(const Attention::Strides& s, std::int64_t batch, std::int64_t head, std::int64_t token) {
-  return s.start + batch * s.batch + head * s.head + token * s.token;
-}
-
-Tensor random_cache(models::Random& random, DataType type, std::int64_t rows, std::int64_t dim, double magnitude) {
-  if (type == DataType::f32) return random.tensor(type, {rows, dim}, -magnitude, magnitude);
-  // The scales follow the elements, in the room of two more f16 a row.
-  Tensor cache = random.tensor(type, {rows * (dim + 2)}, -2, 2);
-  Tensor scales(DataType::f32, {rows}, cache.data() + 2 * rows * dim);
-  for (std::size_t row = 0; row < scales.get_size(); ++row)
-    scales.set_float(row, std::ldexp(1, std::ilogb(magnitude) - static_cast<int>(random.integer(0, 2))));
-  return cache;
-}
-
-class Reference {
+/// A step whose sequences have their pages in no order, among pages that nobody owns.
+class PagedStep {
  public:
-  Reference(const Attention& attention, std::vector<Tensor> in, ocl::CacheExtent extent)
-      : a_(attention), g_(attention.geometry), in_(std::move(in)), extent_(extent) {}
-
-  Vector output(std::int64_t batch, std::int64_t head, std::int64_t token) const {
-    const std::int64_t kv_head = head / (a_.heads / a_.kv_heads);
-    const std::int64_t position = extent_.length + token;
-    const Vector query = prepared(q_input, g_.q, batch, head, token);
-    std::vector<std::pair<std::int64_t, double>> scores;
-    double top = -std::numeric_limits<double>::infinity();
-    for (std::int64_t key = 0; key < (a_.cache_type ? extent_.length + g_.queries : g_.keys); ++key) {
-      const double entry = a_.mask_type ? at(in_[mask_input], offset(g_.mask, batch, head, token) + key) : 0;
-      if ((a_.causal && key > position) || (a_.window > 0 && position - key >= a_.window) ||
-          (a_.mask_type == DataType::boolean && entry == 0) ||
-          (a_.padding && at(in_[mask_input], batch * extent_.capacity + key) == 0)) {
+  /// A sequence with a negative past only fills the step up. Tables and padding are the same for equal sequences.
+  PagedStep(const Attention& attention, std::vector<graph::Step::Sequence> sequences)
+      : step_{std::move(sequences)}, tables_(step_.sequences.size()) {
+    for (const auto& sequence : step_.sequences) pages_ += ceil_div(sequence.past + sequence.rows, page_tokens);
+    std::vector<graph::Page> free(static_cast<std::size_t>(pages_));
+    std::iota(free.begin(), free.end(), 0);
+    std::mt19937 random(5);
+    std::ranges::shuffle(free, random);
+    for (std::size_t i = 0; i < tables_.size(); ++i) {
+      graph::Step::Sequence& sequence = step_.sequences[i];
+      if (sequence.past < 0 || sequence.rows == 0) {
+        sequence.past = 0;
         continue;
       }
-      const Vector k = row(false, batch, kv_head, key);
-      scores.emplace_back(key, std::inner_product(k.begin(), k.end(), query.begin(), 0.0) * g_.scale +
-                                   (a_.mask_type == DataType::f32 ? entry : 0));
-      top = std::max(top, scores.back().second);
+      const std::int64_t keys = sequence.past + sequence.rows;
+      tables_[i].assign(static_cast<std::size_t>(attention.page_group + 1),
+                        std::vector(static_cast<std::size_t>(ceil_div(keys, page_tokens)), graph::no_page));
+      const std::int64_t unseen = attention.window > 0 ? (sequence.past + 1 - attention.window) / page_tokens : 0;
+      for (auto page = tables_[i].back().begin() + std::max<std::int64_t>(unseen, 0); page != tables_[i].back().end();
+           free.pop_back())
+        *page++ = free.back();
+      sequence.tables = tables_[i];
+      for (std::int64_t word = 0; attention.padding && word < ceil_div(keys, 32); ++word)
+        sequence.padding.push_back(static_cast<std::uint32_t>(random() & random()));
     }
-    double total = 0;
-    for (auto& [key, score] : scores) total += score = std::exp(score - top);
-    Vector result(static_cast<std::size_t>(a_.value_dim));
-    for (const auto& [key, weight] : scores) {
-      const Vector v = row(true, batch, kv_head, key);
-      for (std::size_t d = 0; d < v.size(); ++d) result[d] += weight / total * v[d];
+  }
+
+  Tensor words() const {
+    const std::vector<std::int32_t> words = step_.to_words();
+    return Tensor::from_integers(DataType::i32, {std::ssize(words)},
+                                 std::vector<std::int64_t>(words.begin(), words.end()));
+  }
+
+  /// Random rows for the past tokens, and NaN everywhere else.
+  Tensor cache(const selector::KvFormat& format, models::Random& random, double magnitude) const {
+    graph::HostPages cache(format, pages_);
+    std::fill_n(cache.bytes().data(), cache.bytes().get_byte_size(), std::byte{0xff});
+    for (const graph::Step::Sequence& sequence : step_.sequences) {
+      for (std::int64_t row = 0; row < sequence.past * format.heads; ++row) {
+        const std::int64_t key = row / format.heads;
+        const graph::Page page = sequence.tables.back()[static_cast<std::size_t>(key / page_tokens)];
+        if (page == graph::no_page) continue;
+        const double size = std::ldexp(magnitude, static_cast<int>(random.integer(-1, 1)));
+        cache.set(row % format.heads, page * page_tokens + key % page_tokens,
+                  random.tensor(DataType::f32, {format.dim}, -size, size).data<float>());
+      }
     }
-    return result;
+    return cache.bytes();
   }
 
  private:
-  Vector prepared(Attention::Input input, const Attention::Strides& strides, std::int64_t batch, std::int64_t head,
-                  std::int64_t token) const {
-    Vector x;
-    for (std::int64_t d = 0; d < (input == v_input ? a_.value_dim : a_.head_dim); ++d)
-      x.push_back(at(in_[input], offset(strides, batch, head, token) + d));
-    if (input == v_input) return x;
-    if (const auto epsilon = input == q_input ? a_.q_epsilon : a_.k_epsilon) {
-      const double root =
-          std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / static_cast<double>(x.size()) + *epsilon);
-      for (std::size_t d = 0; d < x.size(); ++d)
-        x[d] *= in_[input == q_input ? q_gamma_input : k_gamma_input].get_float(d) / root;
-    }
-    Vector rotated = x;
-    const auto half = static_cast<std::size_t>(a_.rotary_dim / 2);
-    for (std::size_t d = 0; d < 2 * half; ++d) {
-      const std::int64_t entry = offset(g_.rotation, batch, 0, token) + static_cast<std::int64_t>(d);
-      rotated[d] =
-          x[d] * at(in_[cosines_input], entry) + (d < half ? -x[d + half] : x[d - half]) * at(in_[sines_input], entry);
-    }
-    return rotated;
-  }
-
-  Vector row(bool is_value, std::int64_t batch, std::int64_t head, std::int64_t key) const {
-    if (key >= extent_.length)
-      return prepared(is_value ? v_input : k_input, is_value ? g_.v : g_.k, batch, head, key - extent_.length);
-    const Tensor& cache = in_[is_value ? v_cache_input : k_cache_input];
-    const std::int64_t dim = is_value ? a_.value_dim : a_.head_dim;
-    const std::int64_t rows = a_.batch * a_.kv_heads * extent_.capacity;
-    const std::int64_t index = (batch * a_.kv_heads + head) * extent_.capacity + key;
-    const double scale =
-        a_.cache_type == DataType::f16 ? at(Tensor(DataType::f32, {rows}, cache.data() + 2 * rows * dim), index) : 1;
-    Vector x;
-    for (std::int64_t d = 0; d < dim; ++d) x.push_back(at(cache, index * dim + d) * scale);
-    return x;
-  }
-
-  Attention a_;
-  Attention::Geometry g_;
-  std::vector<Tensor> in_;
-  ocl::CacheExtent extent_;
+  graph::Step step_;
+  std::vector<std::vector<std::vector<graph::Page>>> tables_;
+  std::int64_t pages_ = 2;
 };
 
-}  // namespace
-
-Tensor attention_reference(const Attention& attention, const std::vector<Tensor>& in, ocl::CacheExtent extent) {
-  const Reference reference(attention, in, extent);
-  Vector all;
-  for (std::int64_t head = 0; head < attention.heads; ++head)
-    std::ranges::copy(reference.output(0, head, 0), back_inserter(all));
-  return Tensor::from_floats(DataType::f32, {std::ssize(all)}, all);
-}
-
-Problem attention_problem(Attention a, std::int64_t past, double magnitude, std::uint64_t seed) {
+Problem problem_of(Attention a, const std::vector<graph::Step::Sequence>& sequences, double magnitude,
+                   std::uint64_t seed) {
   Attention::Geometry& g = a.geometry;
   const std::int64_t queries = g.queries;
   const std::int64_t new_keys = a.cache_type ? queries : g.keys;
-  const std::int64_t keys = past + new_keys;
-  const ocl::CacheExtent extent{static_cast<std::int32_t>(past), static_cast<std::int32_t>(round_up(keys + 1, 8))};
+  const std::int64_t longest = std::ranges::max(sequences, {}, &graph::Step::Sequence::past).past + new_keys;
   models::Random random(seed);
   std::vector<Tensor> in(Attention::inputs);
   const auto heads = [&](Attention::Input input, std::int64_t count, std::int64_t tokens, std::int64_t dim,
@@ -134,16 +95,15 @@ Problem attention_problem(Attention a, std::int64_t past, double magnitude, std:
   g.v = heads(v_input, a.kv_heads, new_keys, a.value_dim, magnitude);
   g.output = {0, queries * a.heads * a.value_dim, a.value_dim, a.heads * a.value_dim};
   g.rotation = {0, queries * a.rotary_dim, 0, a.rotary_dim};
-  g.mask = {0, queries * keys, 0, keys};
+  g.mask = {0, queries * longest, 0, longest};
   g.mask_key_stride = 1;
   if (a.cache_type) {
-    in[k_cache_input] =
-        random_cache(random, *a.cache_type, a.batch * a.kv_heads * extent.capacity, a.head_dim, magnitude);
-    in[v_cache_input] =
-        random_cache(random, *a.cache_type, a.batch * a.kv_heads * extent.capacity, a.value_dim, magnitude);
+    const PagedStep step(a, sequences);
+    in[step_input] = step.words();
+    in[k_cache_input] = step.cache({*a.cache_type, a.kv_heads, a.head_dim}, random, magnitude);
+    in[v_cache_input] = step.cache({*a.cache_type, a.kv_heads, a.value_dim}, random, magnitude);
   }
-  if (a.padding) in[mask_input] = random.tensor(DataType::boolean, {a.batch, extent.capacity}, 0, 3);
-  if (a.mask_type) in[mask_input] = random.tensor(*a.mask_type, {a.batch, queries, keys}, 0, 3);
+  if (a.mask_type) in[mask_input] = random.tensor(*a.mask_type, {a.batch, queries, longest}, 0, 3);
   for (const auto input : {cosines_input, sines_input})
     in[input] = random.tensor(DataType::f32, {a.batch, queries, a.rotary_dim});
   for (const auto input : {q_gamma_input, k_gamma_input})
@@ -152,21 +112,57 @@ Problem attention_problem(Attention a, std::int64_t past, double magnitude, std:
   Problem problem{[a](const selector::Context& context) { return selector::select(a, context); },
                   in,
                   {},
-                  {{DataType::f32, {a.batch, queries, a.heads, a.value_dim}}},
-                  extent};
-  problem.bytes = a.batch * a.kv_heads * keys * (a.head_dim + a.value_dim) * (a.cache_type == DataType::f16 ? 2 : 4);
-  problem.error = [a, keys, reference = Reference(a, in, extent)](const std::vector<Tensor>& out) {
+                  {{DataType::f32, {a.batch, queries, a.heads, a.value_dim}}}};
+  for (const graph::Step::Sequence& sequence : sequences) {
+    const std::int64_t keys = a.cache_type ? sequence.past + sequence.rows : new_keys;
+    problem.bytes +=
+        a.kv_heads * keys * (a.head_dim + a.value_dim) * bit_width(a.cache_type.value_or(DataType::f32)) / 8;
+  }
+  problem.error = [a, longest, reference = AttentionReference(a, in)](const std::vector<Tensor>& out) {
     ErrorSum sum;
-    const std::int64_t tokens = a.geometry.queries;
     for (const std::int64_t row :
-         sample_positions(a.batch * tokens * a.heads, std::max<std::int64_t>(4, 40000 / (keys + 1)))) {
-      const Vector expected = reference.output(row / a.heads / tokens, row % a.heads, row / a.heads % tokens);
-      for (std::int64_t d = 0; d < a.value_dim; ++d)
-        sum.add(at(out[0], row * a.value_dim + d), expected[static_cast<std::size_t>(d)]);
+         sample_positions(a.batch * a.geometry.queries * a.heads, std::max<std::int64_t>(4, 40000 / (longest + 1)))) {
+      auto next = static_cast<std::size_t>(row * a.value_dim);
+      for (const double expected : reference.output(row / a.heads, row % a.heads))
+        sum.add(out[0].get_float(next++), expected);
     }
     return sum.value();
   };
   return problem;
+}
+
+}  // namespace
+
+Tensor attention_reference(const Attention& attention, const std::vector<Tensor>& in) {
+  const AttentionReference reference(attention, in);
+  std::vector<double> all;
+  for (std::int64_t head = 0; head < attention.heads; ++head)
+    std::ranges::copy(reference.output(0, head), back_inserter(all));
+  return Tensor::from_floats(DataType::f32, {std::ssize(all)}, all);
+}
+
+Problem attention_problem(Attention attention, std::int64_t past, double magnitude, std::uint64_t seed) {
+  std::vector<graph::Step::Sequence> sequences;
+  const std::int64_t queries = attention.geometry.queries;
+  for (std::int64_t i = 0; i < attention.batch; ++i) sequences.push_back({i * queries, queries, past});
+  return problem_of(attention, sequences, magnitude, seed);
+}
+
+Problem ragged_attention_problem(Attention attention, const std::vector<std::pair<int, std::int64_t>>& given) {
+  std::vector<graph::Step::Sequence> sequences;
+  for (const auto& [rows, past] : given) sequences.push_back({0, rows, past});
+  attention.decoding = std::ranges::count(sequences, 1, &graph::Step::Sequence::rows) + 1;
+  const bool has_prompts = attention.decoding <= std::ssize(sequences);
+  sequences.insert(sequences.begin() + attention.decoding - 1, {0, has_prompts ? 0 : 1, -1});
+  if (has_prompts) sequences.push_back({0, 3, -1});
+  attention.prompts = has_prompts ? std::ssize(sequences) - attention.decoding + 2 : 0;
+  // The rows lie in the opposite order of the list.
+  attention.batch = 1, attention.geometry.queries = 0;
+  for (auto sequence = sequences.rbegin(); sequence != sequences.rend(); ++sequence) {
+    sequence->first_row = sequence->rows > 0 ? attention.geometry.queries : 0;
+    attention.geometry.queries += static_cast<std::int32_t>(sequence->rows);
+  }
+  return problem_of(attention, sequences, 1, 13);
 }
 
 }  // namespace nibble::bench

@@ -7,6 +7,7 @@
 #include "src/plugin/impl.hpp"
 #include "tools/bench/benchmarks.hpp"
 #include "tools/bench/beside_loading.hpp"
+#include "tools/bench/concurrency.hpp"
 #include "tools/bench/host_memory.hpp"
 #include "tools/bench/language.hpp"
 #include "tools/bench/logits_check.hpp"
@@ -68,7 +69,7 @@ void set_random_inputs(InferRequest& request, const CompiledModel& model, const 
                                                                      : random.tensor(input.type, *shape, whole, whole));
   }
   shapes.erase("");
-  for (const auto& [name, shape] : shapes) find_port(model.impl().program->graph().inputs, name, "input");
+  for (const auto& [name, shape] : shapes) find_port(model.impl().program->declared_inputs(), name, "input");
 }
 
 Report time_inferences(InferRequest& request, const ModelSettings& settings) {
@@ -154,7 +155,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   }
   report["peak_device_bytes"] = program.runtime()->device().peak_bytes();
   report["weight_bytes"] = program.weight_bytes();
-  report["kv_cache_bytes"] = request.impl().network.state().caches().byte_size();
+  report["kv_cache_bytes"] = model.impl().pages->byte_size();
 
   ocl::Stream stream(program.runtime());
   const double ceiling = read_ceiling(stream);
@@ -166,6 +167,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   }
   if (given.per_node) add_profile(report, request.get_profiling_info(), ceiling);
   if (!given.trace.empty()) write_trace(given.trace, request.get_profiling_info());
+  if (!given.concurrency.empty()) report["concurrency"] = time_concurrency(model, given);
   if (generator && given.beside_loading) report["beside_loading"] = time_beside_loading(model, settings, path);
   if (generator && given.check) check.emplace(model, given.contexts, given.generation.prefill_chunk);
   return report;

@@ -35,6 +35,8 @@ struct ModelSettings {
   /// For a language model: the prompt lengths, and how the tokens after each are generated.
   std::vector<std::int64_t> contexts{512};
   GenerationOptions generation;
+  /// Also times so many requests at once.
+  std::vector<std::int64_t> concurrency;
   /// Compares the logits with those of the unfused graph, at each context.
   bool check = false;
   /// Also times tokens while another copy of the model loads, with each way of making small copies.

@@ -62,13 +62,12 @@ Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double mag
   const auto add_attention = [&](const Tensor& qkv) {
     Problem node = attention_problem(attention, past, 1, ++seed);
     for (const auto input : {Attention::q_input, Attention::k_input, Attention::v_input}) node.inputs[input] = qkv;
-    for (const auto input : {Attention::mask_input, Attention::cosines_input, Attention::sines_input}) {
+    for (const auto input : {Attention::step_input, Attention::cosines_input, Attention::sines_input}) {
       if (problem.inputs.size() > Decoder::layer_inputs) node.inputs[input] = problem.inputs[Decoder::input_of(input)];
     }
     problem.inputs.insert(problem.inputs.end(), node.inputs.begin(), node.inputs.end());
-    problem.extent = node.extent;
     problem.bytes += node.bytes;
-    return attention_reference(attention, node.inputs, node.extent);
+    return attention_reference(attention, node.inputs);
   };
 
   Tensor x;

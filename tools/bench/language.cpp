@@ -22,8 +22,7 @@ std::vector<std::int64_t> random_tokens(const CompiledModel& model, std::int64_t
 void set_step(InferRequest& request, const Tensor& tokens, std::int64_t past) {
   const std::int64_t batch = tokens.get_shape()[0];
   const std::int64_t count = tokens.get_shape()[1];
-  for (const graph::Port& port : request.impl().network.program().graph().inputs) {
-    if (port.preset) continue;
+  for (const graph::Port& port : request.impl().network.program().declared_inputs()) {
     const auto is = [&](std::string_view name) { return std::ranges::count(port.names, name) > 0; };
     Tensor input(port.type, is("beam_idx") ? Shape{batch} : Shape{batch, is("attention_mask") ? past + count : count});
     for (std::size_t i = 0; i < input.get_size(); ++i) {
@@ -45,7 +44,8 @@ Tensor forced_logits(const CompiledModel& model, std::span<const std::int64_t> t
 Tensor forced_logits(InferRequest& request, std::span<const std::int64_t> tokens, std::int64_t prompt,
                      std::int64_t chunk) {
   graph::Network& network = request.impl().network;
-  network.want_last_position_only(true);
+  network.inputs().set(network.program().input_of(*network.program().graph().first_position),
+                       Tensor::from_integers(DataType::i64, {1}, std::array<std::int64_t, 1>{-1}));
   Tensor all(DataType::f32,
              {std::ssize(tokens) - prompt + 1, network.program().graph().outputs[0].node->shape->back()});
   std::byte* next = all.data();

@@ -13,15 +13,15 @@
 namespace nibble::bench {
 namespace {
 
-using Step = graph::Recording::Step;
+using graph::Task;
 
 constexpr std::int64_t forced_steps = 4;
 constexpr std::int64_t short_prompt = 4;
 constexpr float near_tie = 1.05F;
 
-Tensor read_output(ocl::Stream& stream, const Step& step, std::size_t port) {
-  Tensor tensor(step.node->types[port], step.shape);
-  stream.download(*step.outputs[port], tensor);
+Tensor read_output(ocl::Stream& stream, const Task& task, std::size_t port) {
+  Tensor tensor(task.node->types[port], task.shape);
+  stream.download(*task.outputs[port], tensor);
   return tensor;
 }
 
@@ -65,8 +65,8 @@ LogitsCheck::Run LogitsCheck::record(const CompiledModel& model, std::int64_t pr
   Run run{prompt, random_tokens(model, prompt + forced_steps)};
   InferRequest request = model.create_infer_request();
   graph::Network& network = request.impl().network;
-  network.observe([&](const Step& step) {
-    if (step.node->as<graph::ExpertRouting>() != nullptr) run.experts.push_back(read_output(network.stream(), step, 1));
+  network.observe([&](const Task& task) {
+    if (task.node->as<graph::ExpertRouting>() != nullptr) run.experts.push_back(read_output(network.stream(), task, 1));
   });
   run.logits = forced_logits(request, run.tokens, prompt, chunk_);
   return run;
@@ -78,12 +78,12 @@ Report LogitsCheck::compare(const Run& run, const CompiledModel& unfused, std::s
   std::int64_t settled = 0;
   InferRequest request = unfused.create_infer_request();
   graph::Network& network = request.impl().network;
-  network.observe([&](const Step& step) {
-    if (experts.empty() || !gives_router_scores(*step.node) || step.shape[0] != experts[0].get_shape()[0]) return;
-    const Tensor scores = read_output(network.stream(), step, 0);
-    for (std::int64_t token = 0; token < step.shape[0]; ++token, ++choices)
+  network.observe([&](const Task& task) {
+    if (experts.empty() || !gives_router_scores(*task.node) || task.shape[0] != experts[0].get_shape()[0]) return;
+    const Tensor scores = read_output(network.stream(), task, 0);
+    for (std::int64_t token = 0; token < task.shape[0]; ++token, ++choices)
       settled += settle_near_tie(row_of<float>(scores, token), row_of<std::int32_t>(experts[0], token)) ? 1 : 0;
-    network.stream().upload(scores, *step.outputs[0]);
+    network.stream().upload(scores, *task.outputs[0]);
     experts.pop_front();
   });
   const double error = relative_error(run.logits, forced_logits(request, run.tokens, run.prompt, chunk_));

@@ -26,7 +26,6 @@ struct Problem {
   /// They stand in for those inputs.
   std::map<std::size_t, graph::Weights> weights = {};
   std::vector<std::pair<DataType, Shape>> outputs = {};
-  ocl::CacheExtent extent = {};
   /// |outputs - reference| / |reference|, on a sample of the outputs where there are many.
   std::function<double(const std::vector<Tensor>&)> error = {};
   /// What must be read and written.
@@ -56,14 +55,17 @@ Problem fc_problem(selector::FullyConnected fc, double magnitude = 1, std::uint6
 /// Fills in the geometry but for the query and key counts. `past` is the rows in the cache, if there is one.
 Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1,
                           std::uint64_t seed = 11);
-/// An f16 cache rounds the new rows whichever kernel reads them, which then stands in for the kernel's tolerance.
+/// A step as an engine makes it, of sequences with so many new rows after so many in the cache. Those of one row come
+/// first. It also has rows that belong to none of them.
+Problem ragged_attention_problem(selector::Attention attention,
+                                 const std::vector<std::pair<int, std::int64_t>>& sequences);
+/// An f16 or u8 cache rounds the new rows whichever kernel reads them, which then stands in for the kernel's tolerance.
 inline std::optional<double> cache_rounding_error(const selector::Attention& attention) {
-  return attention.cache_type == DataType::f16 ? std::optional(1e-3) : std::nullopt;
+  return attention.cache_type.value_or(DataType::f32) != DataType::f32 ? std::optional(1e-3) : std::nullopt;
 }
 /// The whole output of a problem of one row, or of one query.
 Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in);
-Tensor attention_reference(const selector::Attention& attention, const std::vector<Tensor>& in,
-                           ocl::CacheExtent extent);
+Tensor attention_reference(const selector::Attention& attention, const std::vector<Tensor>& in);
 /// Of attention's geometry it takes the first columns. `magnitude` is that of the first layer's input. The
 /// error is that of what the layers add to it.
 Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double magnitude = 1);

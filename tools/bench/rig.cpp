@@ -98,9 +98,9 @@ double median(std::vector<double> values) {
   return values.at(values.size() / 2);
 }
 
-Rig::Rig(ocl::Stream& stream, Problem problem) : stream_(stream), problem_(std::move(problem)), copies_(1) {
+Rig::Rig(ocl::Stream& stream, Problem problem)
+    : stream_(stream), launcher_(stream), problem_(std::move(problem)), copies_(1) {
   ocl::Bindings& bindings = copies_[0];
-  bindings.extent = &problem_.extent;
   for (const Tensor& input : problem_.inputs)
     bindings.inputs.push_back(input ? &buffers_.emplace_back(stream.upload(input)) : nullptr);
   for (const auto& [input, weights] : problem_.weights)
@@ -124,7 +124,11 @@ std::vector<Tensor> Rig::run(const selector::Plan& plan) {
     guarded.emplace_back(bindings.scratch.back(), bytes);
   }
   for (const auto& [buffer, bytes] : guarded) stream_.queue().fill(*buffer, poison);
-  stream_.run({plan.launches}, bindings);
+  for (const selector::Launch& launch : plan.launches) {
+    graph::Command command = launcher_.bind(launch, bindings);
+    command.enqueue(stream_.queue());
+    launcher_.recycle(std::move(command));
+  }
 
   for (const auto& [buffer, bytes] : guarded) {
     std::array<std::uint8_t, guard_bytes> guard{};
@@ -170,10 +174,10 @@ double Rig::microseconds(const selector::Plan& plan) {
   std::deque<ocl::Buffer> scratch;
   for (const std::int64_t bytes : plan.scratch_bytes)
     scratch.push_back(stream_.runtime().allocate(static_cast<std::size_t>(bytes)));
-  std::vector<ocl::Stream::Bound> launches;
+  std::vector<graph::Command> launches;
   for (ocl::Bindings bindings : copies_) {
     for (const ocl::Buffer& buffer : scratch) bindings.scratch.push_back(&buffer);
-    for (const selector::Launch& launch : plan.launches) launches.push_back(stream_.bind(launch, bindings));
+    for (const selector::Launch& launch : plan.launches) launches.push_back(launcher_.bind(launch, bindings));
   }
   std::size_t next = 0;
   const auto run_next = [&](std::size_t runs) {
@@ -184,7 +188,7 @@ double Rig::microseconds(const selector::Plan& plan) {
   run_next(1);
   stream_.finish();
   const double seconds = first.seconds() < 2 ? time_runs(stream_, run_next) : first.seconds();
-  for (ocl::Stream::Bound& launch : launches) stream_.recycle(std::move(launch));
+  for (graph::Command& launch : launches) launcher_.recycle(std::move(launch));
   return 1e6 * seconds;
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <deque>
 
+#include "graph/exec/command.hpp"
 #include "tools/bench/problem.hpp"
 
 namespace nibble::bench {
@@ -36,6 +37,7 @@ class Rig {
   void make_copies();
 
   ocl::Stream& stream_;
+  graph::Launcher launcher_;
   Problem problem_;
   std::deque<ocl::Buffer> buffers_;
   std::vector<ocl::Bindings> copies_;

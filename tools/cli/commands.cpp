@@ -36,7 +36,7 @@ std::vector<std::vector<Tensor>> read_inputs(const CompiledModel& model, const s
     while (equals != std::string::npos && !is_name(equals)) equals = argument.find('=', equals + 1);
     if (equals == std::string::npos) equals = argument.find('=');
     std::vector<Tensor>& tensors =
-        given[find_port(model.impl().program->graph().inputs, argument.substr(0, equals), "input")];
+        given[find_port(model.impl().program->declared_inputs(), argument.substr(0, equals), "input")];
     tensors.push_back(read_npy(argument.substr(equals + 1)));
     inferences = std::max(inferences, tensors.size());
   }

@@ -14,7 +14,7 @@ constexpr int wrong_usage = 2;
 
 struct Arguments {
   cli::Settings settings;
-  std::string precision, small_copies, model, output_dir, ids;
+  std::string precision, small_copies, kv_cache_type, model, output_dir, ids;
   bool no_fusion = false, dot = false, kernels = false, check = false, no_check = false;
   std::vector<std::string> inputs, shapes;
   bench::ModelSettings bench;
@@ -29,6 +29,12 @@ CLI::App* add_command(CLI::App& app, Arguments& a, const std::string& name, cons
   command->add_option("-d,--device", a.settings.device, "GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU");
   command->add_option("--precision", a.precision, "auto lets matrix operands and the KV cache be 16-bit")
       ->check(CLI::IsMember({"auto", "f32"}));
+  command
+      ->add_option("--kv-cache-tokens", options.kv_cache_tokens,
+                   "The most tokens in the KV cache, for all sequences together; default: what the device can spare")
+      ->check(CLI::PositiveNumber);
+  command->add_option("--kv-cache-type", a.kv_cache_type, "auto is f16, or f32 with --precision f32; u8 halves f16")
+      ->check(CLI::IsMember({"auto", "f32", "f16", "u8"}));
   command->add_option("--cache-dir", options.cache_dir,
                       "For built kernels and tuning results, or 'none'; default: ~/.cache/nibble");
   command->add_option("--force-kernel", options.force_kernel, "[NODE=]KERNEL; may be repeated")
@@ -82,6 +88,13 @@ void define_bench(CLI::App& app, Arguments& a) {
       ->check(CLI::PositiveNumber)
       ->allow_extra_args(false)
       ->capture_default_str();
+  command
+      ->add_option(
+          "--concurrency", a.bench.concurrency,
+          "Also time so many requests at once in an engine, such as 1,8,32,128, with prompts of each --context")
+      ->delimiter(',')
+      ->check(CLI::Range(1, 4096))
+      ->allow_extra_args(false);
   add_generation_options(*command, a.bench.generation);
   command->add_flag("--check", a.check, "Compare the logits with the unfused graph's; the default with --synthetic");
   command->add_flag("--no-check", a.no_check);
@@ -143,6 +156,7 @@ void execute(const std::string& command, Arguments& a) {
   Options& options = a.settings.options;
   if (!a.precision.empty()) options.precision = parse_precision(a.precision);
   if (!a.small_copies.empty()) options.small_copies = parse_small_copies(a.small_copies);
+  if (!a.kv_cache_type.empty()) options.kv_cache_type = parse_kv_cache_type(a.kv_cache_type);
   if (a.no_fusion) options.fusion = false;
   if (command == "explain") return cli::explain(a.settings, a.model, a.shapes, a.dot);
 

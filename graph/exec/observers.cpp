@@ -1,0 +1,76 @@
+#include "graph/exec/observers.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "base/npy.hpp"
+
+namespace nibble::graph {
+namespace {
+
+/// Divides the time of the last of these entries among them all, as the clocks of the kernel that served them do.
+void share_time(std::vector<ProfilingInfo>& entries, const std::vector<std::size_t>& served,
+                const std::uint32_t* clocks) {
+  const double start = entries[served.back()].start_us;
+  const double tick = entries[served.back()].duration_us / std::max(1U, clocks[served.size()] - clocks[0]);
+  for (std::size_t i = 0; i < served.size(); ++i) {
+    entries[served[i]].start_us = start + tick * (clocks[i] - clocks[0]);
+    entries[served[i]].duration_us = tick * (clocks[i + 1] - clocks[i]);
+  }
+}
+
+/// A recording keeps the length that the KV cache had when it was made.
+std::int64_t traffic(const Task& task, std::int64_t cached_tokens) {
+  std::vector<Operand> operands = task.operands;
+  for (Operand& operand : operands) {
+    if (operand && operand.producer->needs().source == Needs::Source::kv_cache) operand.shape[2] = cached_tokens;
+  }
+  return task.node->primitive->traffic(operands, task.shape);
+}
+
+}  // namespace
+
+void dump_tensors(const Program& program, ocl::Stream& stream, const Task& task, std::int64_t inference) {
+  const Node& node = *task.node;
+  if (!program.is_dumped(node)) return;
+  const auto folder = program.options().dump_dir / "tensors" / std::to_string(inference);
+  for (std::size_t port = 0; port < node.types.size(); ++port) {
+    const Tensor tensor(node.types[port], task.shape);
+    stream.download(*task.outputs[port], tensor);
+    write_npy(folder / (safe_file_name(node.name) + (port > 0 ? fmt::format(".{}.npy", port) : ".npy")), tensor);
+  }
+}
+
+std::vector<NodeReport> report_tasks(std::span<const Task* const> tasks) {
+  std::vector<NodeReport> nodes;
+  for (const Task* task : tasks)
+    nodes.push_back(report_node(*task->node, task->shape, task->choice->selection, &task->choice->plan));
+  return nodes;
+}
+
+std::vector<ProfilingInfo> profile_tasks(std::span<const Task* const> tasks, ocl::Stream& stream,
+                                         std::int64_t cached_tokens) {
+  stream.finish();
+  std::vector<ProfilingInfo> entries;
+  std::optional<std::uint64_t> origin;
+  std::vector<std::size_t> stacked;
+  for (const Task* task : tasks) {
+    const selector::Selection& selection = task->choice->selection;
+    ProfilingInfo& entry = entries.emplace_back(ProfilingInfo{
+        task->node->name, std::string(task->node->primitive->name()), std::string(selection.winner().kernel),
+        traffic(*task, cached_tokens), std::ssize(task->commands)});
+    if (selection.stacked) stacked.push_back(entries.size() - 1);
+    if (task->events.empty()) continue;
+    origin = origin.value_or(task->events[0].start_time());
+    entry.start_us = static_cast<double>(task->events[0].start_time() - *origin) / 1e3;
+    for (const ocl::Event& event : task->events)
+      entry.duration_us += static_cast<double>(event.end_time() - event.start_time()) / 1e3;
+    if (!selection.stacked) continue;
+    const Tensor clocks(DataType::u32, {std::ssize(stacked) + 1});
+    stream.download(*task->outputs[1], clocks);
+    share_time(entries, std::exchange(stacked, {}), clocks.data<std::uint32_t>());
+  }
+  return entries;
+}
+
+}  // namespace nibble::graph

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "kernel_selector/attention/kv_format.hpp"
+
+namespace nibble::graph {
+
+/// Which of a model's variables are KV caches in pages, and what else a step needs to know of the model.
+struct KvLayout {
+  struct Cache {
+    selector::KvFormat format;
+    std::size_t group;
+  };
+
+  /// By variable.
+  std::map<std::size_t, Cache> caches;
+  /// Caches with the same sliding window make a page group: they share page numbers, so one table serves them all. This
+  /// is each group's window, or 0 for none.
+  std::vector<std::int64_t> windows;
+
+  /// The model's inputs that reorder the sequences, and that mark keys as padding.
+  std::optional<std::size_t> beams_input, padding_input;
+  /// A preset input: selector::Attention's `decoding` and `prompts`.
+  std::size_t sizes_input = 0;
+  /// Some shape depends on how long the context is.
+  bool length_matters = false;
+};
+
+}  // namespace nibble::graph

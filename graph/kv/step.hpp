@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace nibble::graph {
+
+/// The number of a page in its page group.
+using Page = std::int32_t;
+/// In a page table, for a page that has been given up behind a sliding window.
+inline constexpr Page no_page = -1;
+
+/// Tells the attention kernels which rows of an inference continue which sequence, and where its pages are. It lives
+/// in a device buffer, so one recording serves all steps with as many rows. cl_kernels/attention/kv_pages.h reads it.
+struct Step {
+  struct Sequence {
+    /// Its new tokens among the rows of the model's tensors, and how many tokens come before them.
+    std::int64_t first_row = 0, rows = 0, past = 0;
+    /// One for each page group. Without any, the rows only fill the step up, and attention gives them zeros.
+    std::span<const std::vector<Page>> tables = {};
+    /// Bit i % 32 of word i / 32 is set if no query sees key i. Empty without such a key.
+    std::vector<std::uint32_t> padding = {};
+  };
+
+  /// The first selector::Attention::decoding have one row or none.
+  std::vector<Sequence> sequences;
+
+  /// What the device buffer holds.
+  std::vector<std::int32_t> to_words() const;
+};
+
+}  // namespace nibble::graph

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nibble/generator.hpp"
+
+namespace nibble {
+
+struct EngineOptions {
+  /// The most rows in one step. Each sequence that is decoding takes one, and prompts share the rest.
+  std::int64_t step_rows = 512;
+  /// The most requests that run at once, up to 4096; the others wait.
+  std::int64_t max_sequences = 256;
+  /// Whether a prompt takes the start that it shares with a recent text from the KV cache.
+  bool prefix_caching = true;
+};
+
+using RequestId = std::int64_t;
+
+/// News of one request: a token, its end, or both. Each request ends exactly once.
+struct EngineEvent {
+  enum class End : std::uint8_t { length, stop_token, cancelled, failed };
+
+  RequestId request = 0;
+  std::optional<std::int64_t> token = {};
+  std::optional<End> end = {};
+  /// How many of the prompt's tokens were in the KV cache already.
+  std::int64_t cached_tokens = 0;
+  /// With End::failed, the Error.
+  std::exception_ptr error = {};
+};
+
+struct EngineStatistics {
+  std::int64_t running = 0, waiting = 0;
+  std::int64_t steps = 0;
+  /// The rows that the steps have computed, and how often a sequence gave up its pages to an older one.
+  std::int64_t computed_tokens = 0, preemptions = 0;
+  /// The model's KV cache, of which other engines and requests may hold some. A page has 32 tokens of all layers with
+  /// one kind of window, and is either used by a sequence, cached for later prompts, or free.
+  std::int64_t used_pages = 0, cached_pages = 0, free_pages = 0, kv_cache_bytes = 0;
+  /// The host's time in `step`: handing the model's kernels to the driver, waiting for the device, and all the rest.
+  double launch_seconds = 0, wait_seconds = 0, host_seconds = 0;
+};
+
+/// Generates for many requests at once on a stateful language model, by continuous batching. They join and leave at any
+/// step, each with options of its own:
+///
+///     const RequestId id = engine.add(prompt, {.max_new_tokens = 64});
+///     while (!engine.idle())
+///       for (const EngineEvent& event : engine.step()) ...
+///
+/// Copies refer to the same engine. One thread at a time may call `step`, and any thread the rest.
+class Engine {
+ public:
+  class Impl;
+
+  explicit Engine(const CompiledModel& model, const EngineOptions& options = {});
+
+  /// Fails at once on bad options, and on a prompt that the KV cache could never hold. An answer that outgrows
+  /// Options::kv_cache_tokens all by itself ends with End::length.
+  RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options = {});
+  /// The next `step` ends the request, and what it has computed stays cached. One that has ended is left alone.
+  void cancel(RequestId request);
+
+  /// Waits for one step, with the next queued behind it, and returns what has happened. That is nothing for a step in
+  /// the middle of a prompt. A failure ends the requests that it concerns, and is not thrown.
+  std::vector<EngineEvent> step();
+  /// Whether every request's end has been returned, and the device has nothing left to do.
+  bool idle() const;
+
+  /// As of the last `step`.
+  EngineStatistics statistics() const;
+  /// Whether requests share steps or take turns, and why.
+  std::string batching() const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace nibble

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "graph/exec/network.hpp"
+
+namespace nibble::llm {
+
+/// Fills a language model's inputs for one step, as a batch of one: input_ids, and where it has them position_ids,
+/// attention_mask and beam_idx. It fails for a model that is not such a one.
+class ModelFeed {
+ public:
+  struct Sizes {
+    /// `past` is how long the graph is told that the context is.
+    std::int64_t rows, past;
+    /// The logits are those of the rows from this one on.
+    std::int64_t first_logits;
+    /// As in selector::Attention.
+    std::int64_t decoding, prompts;
+    std::int64_t text_length;
+  };
+
+  explicit ModelFeed(graph::Network& network);
+
+  std::int64_t vocabulary() const { return vocabulary_; }
+
+  /// Queues selector::StepInputs on the words in the network's step buffer, and sets the other inputs.
+  void set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn);
+  /// Leaves the preset inputs as a plain inference needs them, with the logits of its last row.
+  void restore_presets();
+
+ private:
+  DataType type_of(std::size_t input) const { return network_.program().graph().inputs[input].type; }
+  void set_integers(std::size_t input, const Shape& shape, const std::vector<std::int64_t>& values);
+
+  graph::Network& network_;
+  std::int64_t vocabulary_ = 0;
+  std::size_t ids_ = 0, first_position_ = 0;
+  std::optional<std::size_t> mask_, positions_, beams_;
+  ocl::Buffer token_buffer_, position_buffer_;
+  Tensor ones_;
+};
+
+}  // namespace nibble::llm

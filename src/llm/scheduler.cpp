@@ -1,0 +1,239 @@
+#include "src/llm/scheduler.hpp"
+
+#include <fmt/core.h>
+
+namespace nibble::llm {
+namespace {
+
+using End = EngineEvent::End;
+
+bool wants_tokens(const Sequence& sequence) {
+  return sequence.length() - sequence.prompt_size < sequence.options.max_new_tokens;
+}
+
+std::exception_ptr no_token(const Sequence& sequence, std::int32_t code) {
+  return std::make_exception_ptr(Error(fmt::format(
+      "the model's logits after {} tokens {}, so no token can be chosen", sequence.tokens.size(),
+      code == static_cast<std::int32_t>(selector::NoToken::nan_logit) ? "contain NaN" : "are all minus infinity")));
+}
+
+}  // namespace
+
+void Scheduler::add(std::shared_ptr<Sequence> sequence) {
+  if (!wants_tokens(*sequence)) return end(*sequence, {.end = End::length});
+  waiting_.emplace(sequence->id, std::move(sequence));
+}
+
+void Scheduler::cancel(RequestId id) {
+  for (const Sequences* list : {&running_, &waiting_}) {
+    if (const auto found = list->find(id); found != list->end()) return end(*found->second, {.end = End::cancelled});
+  }
+}
+
+void Scheduler::end(Sequence& sequence, EngineEvent event) {
+  event.request = sequence.id;
+  event.cached_tokens = sequence.cached_tokens.value_or(0);
+  events_.push_back(event);
+  if (sequence.table) give_up(sequence, true);
+  sequence.ended = true;
+  sequence.seen_slot.reset();
+  waiting_.erase(event.request);
+  running_.erase(event.request);
+}
+
+std::int64_t Scheduler::regime_of(const Sequence& sequence) const {
+  return rules_.can_cut ? rules_.regime(sequence.length()) : sequence.length();
+}
+
+std::int64_t Scheduler::chunk_of(const Sequence& sequence) const {
+  if (!rules_.can_cut) return sequence.rows_left();
+  return std::min({sequence.rows_left(), sequence.options.prefill_chunk, rules_.step_rows});
+}
+
+void Scheduler::restore(Sequence& sequence) {
+  sequence.regime = regime_of(sequence);
+  // The last token is always computed, for its logits.
+  cache_.restore(sequence,
+                 Tokens(sequence.tokens).first(rules_.caches && rules_.can_cut ? sequence.tokens.size() - 1 : 0));
+  sequence.computed = sequence.table->length;
+}
+
+void Scheduler::give_up(Sequence& sequence, bool trusted) {
+  tables_.trim(*sequence.table, sequence.computed);
+  if (!trusted) cache_.withdraw(sequence);
+  if (trusted && rules_.caches) cache_.offer(sequence, true);
+  sequence.table.reset();
+  sequence.plain.reset();
+}
+
+/// Whether another prompt is about to compute a page that this one could then take from the cache.
+bool Scheduler::awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const {
+  if (!rules_.caches || !cache_.shares_at_once()) return false;
+  const Tokens text = Tokens(sequence.tokens).first(sequence.tokens.size() - 1);
+  return std::ranges::any_of(prefilling, [&](const Sequence* other) {
+    return shared_start(text, other->tokens) / page_tokens > other->computed / page_tokens &&
+           other->regime == regime_of(sequence);
+  });
+}
+
+void Scheduler::admit() {
+  std::vector<const Sequence*> prefilling;
+  for (const auto& [id, sequence] : running_) {
+    if (sequence->computed < sequence->prompt_size) prefilling.push_back(sequence.get());
+  }
+  auto next = waiting_.begin();
+  for (std::int64_t places = rules_.max_sequences - std::ssize(running_); places > 0 && next != waiting_.end();
+       --places) {
+    Sequence& sequence = *next++->second;
+    if (awaits_prefix(sequence, prefilling)) continue;
+    restore(sequence);
+    const auto fits = [&] {
+      return tables_.reserve(*sequence.table, sequence.computed + chunk_of(sequence), sequence.length(), false);
+    };
+    while (!fits() && !running_.empty()) {
+      if (cache_.shed()) continue;
+      sequence.table.reset();
+      sequence.plain.reset();
+      return;
+    }
+    if (!sequence.cached_tokens) sequence.cached_tokens = sequence.computed;
+    prefilling.push_back(&sequence);
+    running_.insert(waiting_.extract(sequence.id));
+  }
+}
+
+std::vector<Batch::Entry> Scheduler::choose() const {
+  std::vector<Batch::Entry> entries;
+  for (const auto& [id, sequence] : running_) {
+    if (wants_tokens(*sequence) && sequence->regime == regime_of(*sequence))
+      entries.push_back({sequence, sequence->table->length, chunk_of(*sequence), false});
+  }
+  if (entries.empty()) return entries;
+  // The one that has waited longest leads, and those join it that can.
+  const Batch::Entry leader =
+      std::ranges::min(entries, {}, [](const auto& entry) { return entry.sequence->last_step; });
+  if (!rules_.can_share || leader.sequence->suspect) return {leader};
+  std::erase_if(entries, [&](const Batch::Entry& entry) {
+    return entry.sequence->suspect || entry.sequence->regime != leader.sequence->regime;
+  });
+
+  std::vector<Batch::Entry*> prompts;
+  for (Batch::Entry& entry : entries) {
+    if (entry.sequence->rows_left() > 1) prompts.push_back(&entry);
+  }
+  if (prompts.empty()) return entries;
+  const std::int64_t decoding = std::ssize(entries) - std::ssize(prompts);
+  std::int64_t budget = std::max(rules_.step_rows - decoding, std::min(rules_.step_rows, page_tokens));
+  // The shortest go first, but a quarter of the rows is kept for the oldest, which they could otherwise starve.
+  const Batch::Entry* oldest = prompts[0];
+  std::int64_t kept = std::min(oldest->rows, (budget + 3) / 4);
+  std::ranges::stable_sort(prompts, {}, [](const Batch::Entry* entry) { return entry->sequence->rows_left(); });
+  for (Batch::Entry* entry : prompts) {
+    if (entry == oldest) kept = 0;
+    budget -= entry->rows = std::min(entry->rows, budget - kept);
+  }
+  std::erase_if(entries, [](const Batch::Entry& entry) { return entry.rows == 0; });
+  return entries;
+}
+
+Batch Scheduler::next(bool ahead) {
+  for (const auto& [id, sequence] : running_) {
+    if (sequence->drawing > 0 || sequence->regime == regime_of(*sequence)) continue;
+    give_up(*sequence, true);
+    restore(*sequence);
+  }
+  admit();
+  Batch batch;
+  for (Batch::Entry& entry : choose()) {
+    Sequence& sequence = *entry.sequence;
+    while (sequence.table &&
+           !tables_.reserve(*sequence.table, entry.past + entry.rows, sequence.length(), running_.size() == 1)) {
+      if (ahead) return {};
+      if (cache_.shed()) continue;
+      if (running_.size() > 1) {
+        auto youngest = running_.extract(std::prev(running_.end()));
+        give_up(*youngest.mapped(), true);
+        waiting_.insert(std::move(youngest));
+        ++preemptions_;
+      } else if (entry.rows > 1 && rules_.can_cut) {
+        // Behind a window, a smaller chunk needs fewer pages.
+        entry.rows /= 2;
+      } else {
+        end(sequence, {.end = End::failed, .error = rules_.shortage(sequence.length())});
+      }
+    }
+    if (!sequence.table) continue;
+    entry.draws = entry.past + entry.rows == sequence.length();
+    batch.text_length = std::max(batch.text_length, sequence.length());
+    batch.entries.push_back(std::move(entry));
+  }
+  return batch;
+}
+
+void Scheduler::queued(const Batch& batch) {
+  ++steps_;
+  std::int32_t slot = 0;
+  for (const Batch::Entry& entry : batch.entries) {
+    Sequence& sequence = *entry.sequence;
+    sequence.table->length += entry.rows;
+    sequence.last_step = steps_;
+    sequence.suspect = false;
+    computed_tokens_ += entry.rows;
+    if (entry.draws) ++sequence.drawing, sequence.drawn_slot = slot++;
+  }
+}
+
+void Scheduler::completed(const Batch& batch, std::span<const std::int32_t> drawn) {
+  auto next = drawn.begin();
+  for (const Batch::Entry& entry : batch.entries) {
+    Sequence& sequence = *entry.sequence;
+    const std::int32_t token = entry.draws ? *next++ : 0;
+    if (sequence.ended) continue;
+    if (token < 0) {
+      give_up(sequence, false);
+      end(sequence, {.end = End::failed, .error = no_token(sequence, token)});
+      continue;
+    }
+    sequence.computed = entry.past + entry.rows;
+    if (rules_.caches) cache_.offer(sequence, false);
+    if (rules_.slides) tables_.slide(*sequence.table, sequence.computed);
+    if (!entry.draws) continue;
+    sequence.tokens.push_back(token);
+    --sequence.drawing;
+    if (std::ranges::count(sequence.options.stop_tokens, token) > 0) {
+      end(sequence, {.token = token, .end = End::stop_token});
+    } else if (std::ssize(sequence.tokens) - sequence.prompt_size == sequence.options.max_new_tokens) {
+      end(sequence, {.token = token, .end = End::length});
+    } else {
+      events_.push_back({sequence.id, token, {}, *sequence.cached_tokens});
+    }
+  }
+}
+
+void Scheduler::failed(const Batch& batch, const std::exception_ptr& error, bool intact) {
+  for (const Batch::Entry& entry : batch.entries) entry.sequence->suspect = true;
+  if (batch.entries.size() > 1) return;
+  Sequence& sequence = *batch.entries[0].sequence;
+  give_up(sequence, intact);
+  end(sequence, {.end = End::failed, .error = error});
+}
+
+void Scheduler::lost(const std::exception_ptr& error) {
+  for (const Sequences* list : {&running_, &waiting_}) {
+    while (!list->empty()) {
+      Sequence& sequence = *list->begin()->second;
+      if (sequence.table) give_up(sequence, false);
+      end(sequence, {.end = End::failed, .error = error});
+    }
+  }
+}
+
+void Scheduler::count(EngineStatistics& statistics) const {
+  statistics.running = std::ssize(running_);
+  statistics.waiting = std::ssize(waiting_);
+  statistics.steps = steps_;
+  statistics.computed_tokens = computed_tokens_;
+  statistics.preemptions = preemptions_;
+}
+
+}  // namespace nibble::llm

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "src/llm/sequence.hpp"
+
+namespace nibble::llm {
+
+/// Decides what each step computes, and keeps every sequence's account. It touches no device.
+///
+/// A step has a row of each sequence that is decoding, and then chunks of prompts up to a budget of rows. When pages
+/// run out, the youngest sequence is preempted: it gives up its pages, waits, and later computes its text again.
+class Scheduler {
+ public:
+  struct Rules {
+    std::int64_t step_rows, max_sequences;
+    /// Without these, sequences take turns; and each token takes a step over the whole text.
+    bool can_share = true, can_cut = true;
+    /// Whether pages behind a sliding window are released, and whether computed text is reused.
+    bool slides = true, caches = true;
+    /// As graph::StepRules::regime.
+    std::function<std::int64_t(std::int64_t)> regime = [](std::int64_t /*length*/) { return 0; };
+    /// The failure of a sequence of so many tokens that finds no room even alone.
+    std::function<std::exception_ptr(std::int64_t)> shortage = {};
+  };
+
+  Scheduler(PageTables& tables, TextCache& cache, Rules rules)
+      : tables_(tables), cache_(cache), rules_(std::move(rules)) {}
+
+  /// Ids must rise.
+  void add(std::shared_ptr<Sequence> sequence);
+  void cancel(RequestId id);
+
+  /// Picks a step and reserves its pages; it may be empty. `ahead` says that the last step is still to be completed, in
+  /// which case nothing is preempted. Then call `queued` or `failed`.
+  Batch next(bool ahead);
+  void queued(const Batch& batch);
+  /// `drawn` has a token, or a selector::NoToken, for each entry that draws.
+  void completed(const Batch& batch, std::span<const std::int32_t> drawn);
+  /// The step could not be queued. Sequences that shared it try again alone, so that only the cause fails.
+  /// Unless its state is known to be `intact`, what that one has computed leaves the cache.
+  void failed(const Batch& batch, const std::exception_ptr& error, bool intact);
+  /// The device has failed, which ends every sequence.
+  void lost(const std::exception_ptr& error);
+
+  std::vector<EngineEvent> take_events() { return std::exchange(events_, {}); }
+  /// Fills in its own fields.
+  void count(EngineStatistics& statistics) const;
+
+ private:
+  /// By age, the oldest first.
+  using Sequences = std::map<RequestId, std::shared_ptr<Sequence>>;
+
+  std::int64_t regime_of(const Sequence& sequence) const;
+  std::int64_t chunk_of(const Sequence& sequence) const;
+  void restore(Sequence& sequence);
+  void give_up(Sequence& sequence, bool trusted);
+  bool awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const;
+  void admit();
+  std::vector<Batch::Entry> choose() const;
+  void end(Sequence& sequence, EngineEvent event);
+
+  PageTables& tables_;
+  TextCache& cache_;
+  Rules rules_;
+  Sequences running_, waiting_;
+  std::vector<EngineEvent> events_;
+  std::int64_t steps_ = 0, computed_tokens_ = 0, preemptions_ = 0;
+};
+
+}  // namespace nibble::llm

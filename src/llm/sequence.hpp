@@ -1,0 +1,92 @@
+#pragma once
+
+#include "kernel_selector/sample/sample.hpp"
+#include "nibble/engine.hpp"
+#include "src/llm/page_tables.hpp"
+
+namespace nibble::llm {
+
+/// The values of a sequence's plain variables, which only the device's side looks into.
+struct PlainValues;
+
+/// A request as the engine keeps it.
+struct Sequence {
+  RequestId id;
+  GenerationOptions options;
+  /// The prompt, and the answer as far as it has reached the host.
+  std::vector<Token> tokens;
+  std::int64_t prompt_size = std::ssize(tokens);
+  /// Its options as the sampler takes them.
+  selector::Draw draw = {};
+  std::string_view sampling_kernel = {};
+  /// The further tokens that queued steps are drawing, and the latest one's place among its step's draws.
+  std::int64_t drawing = 0;
+  std::int32_t drawn_slot = 0;
+
+  /// Null while it waits. The table holds tokens of this regime, of which `computed` are from steps that have ended.
+  std::shared_ptr<PageTable> table = {};
+  std::int64_t regime = 0, computed = 0;
+  /// Null if the model has none, or if they stay in the network.
+  std::shared_ptr<PlainValues> plain = {};
+  /// The sampler's record of its tokens, for a repetition penalty.
+  std::shared_ptr<const std::int32_t> seen_slot = {};
+
+  /// Set when it first runs.
+  std::optional<std::int64_t> cached_tokens = {};
+  /// The number of the last step that it was in.
+  std::int64_t last_step = 0;
+  /// A step that it shared has failed, so its next one is its own.
+  bool suspect = false;
+  bool ended = false;
+
+  /// Counting the tokens that are being drawn.
+  std::int64_t length() const { return std::ssize(tokens) + drawing; }
+  std::int64_t rows_left() const { return length() - table->length; }
+  Tokens computed_text() const { return Tokens(tokens).first(static_cast<std::size_t>(computed)); }
+};
+
+/// What the scheduler has picked for one step.
+struct Batch {
+  struct Entry {
+    std::shared_ptr<Sequence> sequence;
+    std::int64_t past, rows;
+    /// Its rows reach the end of its text, so that the last one's logits give a token.
+    bool draws;
+  };
+
+  std::vector<Entry> entries;
+  /// The longest of the whole texts, which are all of one regime.
+  std::int64_t text_length = 0;
+};
+
+/// Keeps computed text for later requests.
+class TextCache {
+ public:
+  virtual ~TextCache() = default;
+  /// Gives the sequence a table, and plain values, for the longest start of `text` that it has in the sequence's
+  /// regime.
+  virtual void restore(Sequence& sequence, Tokens text) = 0;
+  /// Told after each step of what the sequence has computed, and a `last` time before it gives up its table.
+  virtual void offer(Sequence& /*sequence*/, bool /*last*/) {}
+  /// What the sequence has offered is not to be trusted.
+  virtual void withdraw(Sequence& /*sequence*/) {}
+  /// Frees some pages that it holds, if it has any.
+  virtual bool shed() { return false; }
+  /// Whether a sequence's pages serve others while it is still running.
+  virtual bool shares_at_once() const { return false; }
+};
+
+/// Prefix caching in the pages themselves, for a model whose only state they are.
+class PrefixCache final : public TextCache {
+ public:
+  explicit PrefixCache(PageTables& tables) : tables_(tables) {}
+  void restore(Sequence& sequence, Tokens text) override { sequence.table = tables_.find(sequence.regime, text); }
+  void offer(Sequence& sequence, bool last) override { tables_.offer(*sequence.table, sequence.computed_text(), last); }
+  void withdraw(Sequence& sequence) override { tables_.withdraw(*sequence.table); }
+  bool shares_at_once() const override { return true; }
+
+ private:
+  PageTables& tables_;
+};
+
+}  // namespace nibble::llm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "src/llm/model_feed.hpp"
+#include "src/llm/sequence.hpp"
+
+namespace nibble::llm {
+
+/// A batch as rows of the model's tensors.
+struct StepLayout {
+  graph::Step step;
+  ModelFeed::Sizes sizes;
+  /// A token and a position for each row, as selector::StepInputs takes them.
+  std::vector<std::int32_t> rows;
+  /// The row of the logits for the first entry that draws; the others' follow.
+  std::int64_t first_draw;
+};
+
+/// Rounds a number of rows up to one of few, so that recordings come back. On a CPU each further row costs its share of
+/// the time, and a new recording little beside a step.
+std::int64_t row_bucket(std::int64_t rows, bool gpu);
+
+/// For a model whose sequences share steps: the chunks of prompts, then rows that fill up the bucket, then the last row
+/// of each sequence that draws. Those last rows are the only ones that need logits, and each is a sequence of its own
+/// to attention, which splits its keys among work-groups.
+StepLayout lay_out_shared(const Batch& batch, bool gpu);
+
+/// For any model: the rows of the batch's one sequence, as a plain inference would get them.
+StepLayout lay_out_alone(const Batch& batch);
+
+}  // namespace nibble::llm

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <chrono>
+
+#include "graph/ocl/pinned.hpp"
+#include "src/llm/model_feed.hpp"
+#include "src/llm/sampler.hpp"
+#include "src/llm/sequence.hpp"
+
+namespace nibble::llm {
+
+struct PlainValues {
+  graph::State::Values values;
+};
+
+/// Has a network use a sequence's plain variables while it lives, or its own if there are none.
+class BorrowedState {
+ public:
+  BorrowedState(graph::State& state, PlainValues* plain) : state_(state), plain_(plain) { swap(); }
+  ~BorrowedState() { swap(); }
+  BorrowedState(const BorrowedState&) = delete;
+  BorrowedState& operator=(const BorrowedState&) = delete;
+
+ private:
+  void swap() {
+    if (plain_ != nullptr) state_.swap(plain_->values);
+  }
+
+  graph::State& state_;
+  PlainValues* plain_;
+};
+
+/// Carries out the scheduler's steps on the device: one upload, the model, the sampler, one download. Two steps may be
+/// under way, and they end in order.
+class StepRunner {
+ public:
+  StepRunner(graph::Network& network, std::int64_t max_sequences);
+
+  ModelFeed& feed() { return feed_; }
+  const Sampler& sampler() const { return sampler_; }
+
+  void enqueue(const Batch& batch);
+  /// Waits for the oldest step, and gives its tokens, which are valid until the next `enqueue`.
+  std::span<const std::int32_t> wait();
+
+  /// In the network's `enqueue`, and in `wait`.
+  std::chrono::duration<double> launching{}, waiting{};
+
+ private:
+  /// The host's memory of one step.
+  struct Slot {
+    std::unique_ptr<ocl::PinnedMemory> words, tokens;
+    std::size_t draws = 0;
+    ocl::Event done;
+    std::vector<Tensor> uploads;
+  };
+
+  Sampler::Draws draws_of(const Batch& batch, std::int64_t first_row);
+  void upload(Slot& slot, std::span<const std::int32_t> words);
+
+  graph::Network& network_;
+  ocl::Stream& stream_;
+  ModelFeed feed_;
+  Sampler sampler_;
+  ocl::Buffer drawn_;
+  std::array<Slot, 2> slots_;
+  std::size_t sent_ = 0, received_ = 0;
+};
+
+}  // namespace nibble::llm
