@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "graph/ocl/fork.hpp"
 #include "src/llm/snapshots.hpp"
 
 namespace nibble {
