@@ -57,21 +57,38 @@ INLINE Addends load_addends(global const float* bias, global const float* residu
 #endif
 #if defined(HAS_RESIDUAL) && defined(GATED)
   addends.residual.x = residual[row * (N / 2) + n / 2];
+#elif defined(HAS_RESIDUAL) && N % 2 == 0
+  addends.residual = *(global const float2*)(residual + row * N + n);
 #elif defined(HAS_RESIDUAL)
   addends.residual = (float2)(residual[row * N + n], residual[row * N + next]);
 #endif
   return addends;
 }
 
-// Stores the outputs of the sums n (even, below N) and n + 1.
-INLINE void store_sums(global float* y, size_t row, int n, float2 sums, Addends addends) {
+// The outputs of the sums n and n + 1. With GATED there is only the first.
+INLINE float2 outputs_of(float2 sums, Addends addends) {
   sums += addends.bias;
 #ifdef GATED
-  y[row * (N / 2) + n / 2] = ACTIVATION(sums.x) * sums.y + addends.residual.x;
+  return (float2)(ACTIVATION(sums.x) * sums.y + addends.residual.x, 0.0f);
 #else
-  y[row * N + n] = ACTIVATION(sums.x) + addends.residual.x;
-  if (N % 2 == 0 || n + 1 < N) y[row * N + n + 1] = ACTIVATION(sums.y) + addends.residual.y;
+  return (float2)(ACTIVATION(sums.x), ACTIVATION(sums.y)) + addends.residual;
 #endif
+}
+
+// n is even and below N.
+INLINE void store_outputs(global float* y, size_t row, int n, float2 outputs) {
+#ifdef GATED
+  y[row * (N / 2) + n / 2] = outputs.x;
+#elif N % 2 == 0
+  *(global float2*)(y + row * N + n) = outputs;
+#else
+  y[row * N + n] = outputs.x;
+  if (n + 1 < N) y[row * N + n + 1] = outputs.y;
+#endif
+}
+
+INLINE void store_sums(global float* y, size_t row, int n, float2 sums, Addends addends) {
+  store_outputs(y, row, n, outputs_of(sums, addends));
 }
 
 #define FINISH_PAIR(row, n, sums) \

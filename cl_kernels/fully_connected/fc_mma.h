@@ -112,6 +112,38 @@ INLINE float2 zeros_of(GroupBits bits) {
 #endif
 }
 
+// What turns the codes of two neighbouring outputs into f16 weights. Each word holds one value twice.
+typedef struct {
+  uint2 scales, even_offsets, odd_offsets;
+} Dequantizer;
+
+INLINE uint both_halves(float value) { return pack_half2(value, value); }
+
+// The zero points must be integers. `weight_scale` is a power of two, and an f16 value if the scales are.
+INLINE Dequantizer dequantizer_of(GroupBits bits, float weight_scale) {
+  const uint scales = SCALE_BYTES == 2
+                          ? half2_multiply(bits.scales.x, both_halves(weight_scale))
+                          : pack_half2(as_float(bits.scales.x) * weight_scale, as_float(bits.scales.y) * weight_scale);
+  // Under the byte 0xe4 a zero point reads as the f16 -1024 - zero.
+  const uint2 even =
+      ZERO_BYTES == 0 ? (uint2)both_halves(-1024.0f - W_ZERO)
+                      : (uint2)(permute_bytes(bits.zeros.x, 0xe4, 0x4040), permute_bytes(bits.zeros.x, 0xe4, 0x4141));
+  const uint one = both_halves(1.0f), rise = both_halves(1024.0f - 1024.0f / ODD_FACTOR);
+  const uint2 odd = ODD_FACTOR == 1 ? even : (uint2)(half2_fma(even.x, one, rise), half2_fma(even.y, one, rise));
+  const Dequantizer result = {(uint2)(low_halves(scales, scales), high_halves(scales, scales)), even, odd};
+  return result;
+}
+
+// Under these high bits a code reads as the f16 1024 + code, from which the zero point is subtracted exactly.
+INLINE uint4 dequantize(const uint* words, int step, Dequantizer by) {
+  const uint4 a = unpack_step(words, step, 0x64006400u);
+  const uint one = both_halves(1.0f), shrink = both_halves(1.0f / ODD_FACTOR);
+  return (uint4)(half2_multiply(half2_fma(a.x, one, by.even_offsets.x), by.scales.x),
+                 half2_multiply(half2_fma(a.y, one, by.even_offsets.y), by.scales.y),
+                 half2_multiply(half2_fma(a.z, shrink, by.odd_offsets.x), by.scales.x),
+                 half2_multiply(half2_fma(a.w, shrink, by.odd_offsets.y), by.scales.y));
+}
+
 // Columns k to k + 3 of a row, and 0 past its end.
 INLINE float4 load_four(global const float* row, int k) {
   if (K % 4 == 0) return k < K ? *(global const float4*)(row + k) : 0.0f;

@@ -36,6 +36,26 @@ INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local
       : "memory");
 }
 
+INLINE void copy_bulk_cached(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::LOCAL_ADDRESS(to),
+      "l"(from), "r"(bytes), LOCAL_ADDRESS(mbarrier)
+      : "memory");
+}
+
+// Goes between ordinary stores to global memory and the bulk copies that read them.
+INLINE void fence_before_bulk_copies(void) { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
+// For pieces too small for a bulk copy. The rest of the 128-byte line comes into the L2 cache.
+INLINE void copy_async_with_line(local uint4* to, global const uint4* from) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::LOCAL_ADDRESS(to), "l"(from) : "memory");
+}
+
+// This lane's arrival comes once its copy_async_with_line calls have ended.
+INLINE void mbarrier_arrive_after_copies(local Mbarrier* mbarrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::LOCAL_ADDRESS(mbarrier) : "memory");
+}
+
 INLINE bool mbarrier_try_wait(local Mbarrier* mbarrier, uint phase) {
   uint done;
   asm volatile("{.reg .pred p;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\nselp.u32 %0, 1, 0, p;}"
@@ -50,6 +70,15 @@ INLINE void mbarrier_wait(local Mbarrier* mbarrier, uint phase) {
   for (uint trips = 0; !mbarrier_try_wait(mbarrier, phase);) count_trip(&trips);
 }
 
+// For a warp with a wgmma in flight: the watchdog's way out would make the compiler run those one at a time.
+INLINE void mbarrier_wait_unbounded(local Mbarrier* mbarrier, uint phase) {
+  asm volatile(
+      "{.reg .pred p;\nagain: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n@!p bra again;}" ::LOCAL_ADDRESS(
+          mbarrier),
+      "r"(phase)
+      : "memory");
+}
+
 // Brings the bytes into the L2 cache.
 INLINE void prefetch_bulk(global const void* from, uint bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
@@ -62,6 +91,12 @@ INLINE void mbarrier_arrive_expect_tx(local Mbarrier* mbarrier, uint bytes) {}
 INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
   for (uint i = 0; i < bytes / 4; ++i) ((local uint*)to)[i] = ((global const uint*)from)[i];
 }
+INLINE void copy_bulk_cached(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
+  copy_bulk(to, from, bytes, mbarrier);
+}
+INLINE void fence_before_bulk_copies(void) {}
+INLINE void copy_async_with_line(local uint4* to, global const uint4* from) { *to = *from; }
+INLINE void mbarrier_arrive_after_copies(local Mbarrier* mbarrier) {}
 INLINE void prefetch_bulk(global const void* from, uint bytes) {}
 
 #endif

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 
@@ -93,6 +94,13 @@ struct Buffer::Handle {
     if (counted_by != nullptr) counted_by->live_bytes -= static_cast<std::int64_t>(size);
   }
 };
+
+/// Empty if the driver gives none.
+std::string binary_of(const cl::Program& program);
+
+/// Nothing if the driver does not take the binary. `log` gets the build's log.
+std::optional<cl::Program> from_binary(const Device::Handle& device, const std::string& binary,
+                                       const std::string& options, std::string& log);
 
 /// Fills in the capabilities that can only be found by building a kernel.
 void probe_capabilities(const Device::Handle& device, selector::DeviceCaps& caps);

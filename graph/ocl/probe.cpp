@@ -1,5 +1,6 @@
 #include "base/fail.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/sm_90a.hpp"
 
 namespace nibble::ocl {
 namespace {
@@ -32,6 +33,24 @@ kernel void probe(global uint* out) {
   *out = done + words[BYTES / 16 - 1].x;
 })";
 
+// It gives 16, the sum of that many products of ones, if the marked instructions have run.
+constexpr std::string_view wgmma_probe = R"(
+kernel void probe(global uint* out) {
+  local uint b[128] __attribute__((aligned(128)));
+  const uint ones = 0x3c003c00 + out[32];
+  b[get_local_id(0)] = ones;
+  asm volatile("fence.proxy.async;" ::: "memory");
+  barrier(CLK_LOCAL_MEM_FENCE);
+  const ulong descriptor = ((ulong)b & 0x3ffff) >> 4 | 8ul << 16 | 16ul << 32;
+  float c0 = 0, c1 = 0, c2 = 0, c3 = 0;
+  asm volatile("//sm_90a wgmma.fence.sync.aligned;\n"
+               "//sm_90a wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, {%4,%4,%4,%4}, %5, 1, 1, 1, 0;\n"
+               "//sm_90a wgmma.commit_group.sync.aligned;\n"
+               "//sm_90a wgmma.wait_group.sync.aligned 0;\n"
+               : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(ones), "l"(descriptor) : "memory");
+  if (get_local_id(0) == 0) *out = (c0 + c1 + c2 + c3) / 4;
+})";
+
 // It gives the size, or more than 64 unless each sub-group can take a path of its own. PoCL 6 lists sub-groups, but
 // makes their functions barriers of the whole work-group.
 constexpr std::string_view subgroup_probe = R"(
@@ -53,23 +72,40 @@ kernel __attribute__((reqd_work_group_size(64, 1, 1))) void probe(global uint* o
   atomic_or(out, total == rounds * (rounds - 1) / 2 + rounds * (size - 1) ? size : 128);
 })";
 
-/// What 64 work-items leave in the first word of a zeroed buffer; 0 if the source does not build.
-cl_uint run_probe(const Device::Handle& device, std::string_view source, const std::string& options) {
+std::optional<cl::Program> build_probe(const Device::Handle& device, std::string_view source,
+                                       const std::string& options) {
   cl_int status = CL_SUCCESS;
   const cl::Program program(device.context, std::string(source), false, &status);
   check(status, "create a probe");
-  if (program.build(device.device, (options + " -w").c_str()) != CL_SUCCESS) return 0;
+  return program.build(device.device, (options + " -w").c_str()) == CL_SUCCESS ? std::optional(program) : std::nullopt;
+}
+
+/// What one work-group leaves in the first word of a zeroed buffer; 0 without a program.
+cl_uint run_probe(const Device::Handle& device, const std::optional<cl::Program>& program, std::size_t items) {
+  if (!program) return 0;
+  cl_int status = CL_SUCCESS;
   std::array<cl_uint, 128> words{};
   const cl::Buffer buffer(device.context, CL_MEM_COPY_HOST_PTR, sizeof(words), words.data(), &status);
   check(status, "allocate for a probe");
   const cl::CommandQueue queue(device.context, device.device, 0, &status);
   check(status, "create a queue");
-  cl::Kernel kernel(program, "probe", &status);
+  cl::Kernel kernel(*program, "probe", &status);
   check(status, "create a probe");
   check(kernel.setArg(0, buffer), "set a probe's argument");
-  check(queue.enqueueNDRangeKernel(kernel, cl::NullRange, 64, 64), "run a probe");
+  check(queue.enqueueNDRangeKernel(kernel, cl::NullRange, items, items), "run a probe");
   check(queue.enqueueReadBuffer(buffer, CL_TRUE, 0, sizeof(cl_uint), words.data()), "read a probe's result");
   return words[0];
+}
+
+cl_uint run_probe(const Device::Handle& device, std::string_view source, const std::string& options) {
+  return run_probe(device, build_probe(device, source, options), 64);
+}
+
+bool runs_wgmma(const Device::Handle& device) {
+  const auto program = build_probe(device, wgmma_probe, "");
+  const auto binary = program ? retarget_to_sm_90a(binary_of(*program)) : std::nullopt;
+  std::string log;
+  return binary && run_probe(device, from_binary(device, *binary, "-w", log), 128) == 16;
 }
 
 }  // namespace
@@ -88,6 +124,8 @@ void probe_capabilities(const Device::Handle& device, selector::DeviceCaps& caps
     caps.ptx = 10 * major + minor;
     if (major >= 9 && run_probe(device, bulk_probe, fmt::format("-DBYTES={}", bulk_local_memory)) == 1)
       caps.bulk_local_memory = bulk_local_memory;
+    // Later compute capabilities lack the instruction.
+    caps.wgmma = caps.ptx == 90 && runs_wgmma(device);
   }
 
   if (!has("cl_khr_subgroups") && !has("cl_intel_subgroups")) return;

@@ -10,6 +10,7 @@
 #include "base/parallel.hpp"
 #include "cl_kernels/sources.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/sm_90a.hpp"
 
 namespace nibble::ocl {
 namespace {
@@ -28,15 +29,6 @@ bool host_has_room_for(std::size_t bytes) {
   void* const room =
       mmap(nullptr, bytes + for_the_compiler, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return room != MAP_FAILED && munmap(room, bytes + for_the_compiler) == 0;
-}
-
-std::optional<cl::Program> from_binary(const Device::Handle& device, const std::string& binary,
-                                       const std::string& options) {
-  cl_int status = CL_SUCCESS;
-  cl::Program program(device.context, {device.device}, cl::Program::Binaries{{binary.begin(), binary.end()}}, nullptr,
-                      &status);
-  if (status != CL_SUCCESS || program.build(device.device, options.c_str()) != CL_SUCCESS) return std::nullopt;
-  return program;
 }
 
 void dump(const std::filesystem::path& folder, const selector::Launch& launch, const std::string& log) {
@@ -113,26 +105,34 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
   // Warnings about vector arguments would reach the terminal with some compilers, so they are only for dumps.
   const bool dumping = !options_.dump_dir.empty();
   const std::string options = launch.build_options + (!dumping ? " -w" : real.ptx > 0 ? " -cl-nv-verbose" : "");
+  std::string log;
   if (const auto binary = dumping ? std::nullopt : disk_.load(key)) {
-    if (auto program = from_binary(device, *binary, options)) {
+    if (auto program = from_binary(device, *binary, options, log)) {
       return {std::make_shared<Program::Handle>(Program::Handle{*program, launch.source, ""})};
     }
   }
 
   cl_int status = CL_SUCCESS;
-  const cl::Program program(device.context, source, false, &status);
+  cl::Program program(device.context, source, false, &status);
   check(status, "create a program");
   status = program.build(device.device, options.c_str());
-  std::string log;
   check(program.getBuildInfo(device.device, CL_PROGRAM_BUILD_LOG, &log), "read a build log");
   if (status != CL_SUCCESS) {
     dump(options_.dump_dir, launch, log);
     fail("the kernel {} does not build on {} (status {}):\n{}", launch.source, caps_.name, status, log);
   }
-  cl::Program::Binaries binaries;
-  if (disk_.enabled() && program.getInfo(CL_PROGRAM_BINARIES, &binaries) == CL_SUCCESS && binaries.size() == 1) {
-    disk_.store(key, std::string(binaries[0].begin(), binaries[0].end()));
+  std::string binary = disk_.enabled() || launch.needs_sm_90a ? binary_of(program) : "";
+  if (launch.needs_sm_90a) {
+    // The first program lacks the marked instructions, so it must neither run nor be stored.
+    binary = retarget_to_sm_90a(std::move(binary)).value_or("");
+    const auto retargeted = binary.empty() ? std::nullopt : from_binary(device, binary, options, log);
+    if (!retargeted) {
+      dump(options_.dump_dir, launch, log);
+      fail("the kernel {} does not build for sm_90a on {}:\n{}", launch.source, caps_.name, log);
+    }
+    program = *retargeted;
   }
+  if (!binary.empty()) disk_.store(key, binary);
   return {std::make_shared<Program::Handle>(Program::Handle{program, launch.source, log})};
 }
 

@@ -1,5 +1,7 @@
 #include "kernel_selector/fully_connected/common.hpp"
 
+#include <cmath>
+
 namespace nibble::selector {
 
 Verdict accept_one_row(const FullyConnected& fc, Priority priority) {
@@ -39,6 +41,32 @@ std::string mma_refusal(const FullyConnected& fc, const DeviceCaps& device) {
   }
   if (weights.k % 64 != 0) return fmt::format("in an osv layout it needs K to be a multiple of 64, not {}", weights.k);
   return {};
+}
+
+std::string dequantize_refusal(const FullyConnected& fc, const DeviceCaps& device) {
+  if (std::string reason = mma_refusal(fc, device); !reason.empty()) return reason;
+  const float zero = fc.weights.zero;
+  if (fc.weights.zero_type == DataType::f32 || zero != std::round(zero) || zero < 0 || zero > 255)
+    return "it subtracts zero points in f16, which is exact only for integers in the codes' range";
+  return {};
+}
+
+std::string wgmma_refusal(const FullyConnected& fc, const DeviceCaps& device) {
+  constexpr std::int64_t least_local_memory = 65536;
+  if (!device.wgmma || device.bulk_local_memory < least_local_memory)
+    return "the device has no wgmma and bulk copies (compute capability 9.0, and a driver that passes their probes)";
+  if (device.max_group_size < 256) return "the device's work-groups hold fewer than 256 items";
+  if (std::string reason = dequantize_refusal(fc, device); !reason.empty()) return reason;
+  if (fc.weights.layout != Layout::mma)
+    return fmt::format("it reads {}, and the weights are in {}", to_string(Layout::mma), to_string(fc.weights.layout));
+  return {};
+}
+
+float weight_scale(const FullyConnected& fc) {
+  // The largest scale becomes 2^6 to 2^7, so that 255 times it stays below f16's 65504.
+  const int exponent = std::isnormal(fc.largest_scale) ? std::clamp(std::ilogb(fc.largest_scale), -100, 100) : 0;
+  // Scales of f16 are multiplied in f16. None is so small that it needs more.
+  return std::ldexp(1.0F, std::min(6 - exponent, fc.weights.scale_type == DataType::f16 ? 15 : 127));
 }
 
 Launch fc_launch(std::string_view source, const FullyConnected& fc, const DeviceCaps& device, Tier tier,

@@ -26,6 +26,13 @@ std::string osv_refusal(const FullyConnected& fc);
 /// Empty if cl_kernels/fully_connected/fc_mma.h can load the weights on this device.
 std::string mma_refusal(const FullyConnected& fc, const DeviceCaps& device);
 
+/// Empty if that header can also dequantize them to f16, and if fc_tiled_wgmma can run.
+std::string dequantize_refusal(const FullyConnected& fc, const DeviceCaps& device);
+std::string wgmma_refusal(const FullyConnected& fc, const DeviceCaps& device);
+
+/// The power of two by which dequantized weights are multiplied to keep them in f16's range.
+float weight_scale(const FullyConnected& fc);
+
 /// A launch with the constants and arguments of cl_kernels/fully_connected/fc.h.
 Launch fc_launch(std::string_view source, const FullyConnected& fc, const DeviceCaps& device, Tier tier,
                  std::int64_t group_size);

@@ -3,15 +3,23 @@
 namespace nibble::selector {
 namespace {
 
-/// Beyond `few_rows` the weights are read once for each block of rows, which still beats the tiled kernel's few
-/// work-groups up to here.
+/// Beyond `few_rows` the weights are read once for each block of rows.
 constexpr std::int64_t most_rows = 24;
+
+/// A tiled kernel is some microseconds slower to start and to finish, which it makes up on all but small matrices.
+bool tiled_is_faster(const FullyConnected& fc, const DeviceCaps& device) {
+  const std::int64_t rows = rows_per_matrix(fc);
+  const std::int64_t bytes_per_unit = ceil_div(rows, few_rows) * fc.weights.payload_bytes() / device.compute_units;
+  if (wgmma_refusal(fc, device).empty()) return rows > few_rows / 2 && bytes_per_unit > 80'000;
+  return dequantize_refusal(fc, device).empty() && rows > few_rows && bytes_per_unit > 200'000;
+}
 
 template <bool one_row>
 Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (const std::string reason = mma_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
   if (fc.weights.experts > 0 && fc.rows > 65535) return refuse("{} routed rows; a grid holds 65535", fc.rows);
-  return one_row ? accept_one_row(fc, Priority::specialised) : accept_few_rows(fc, Priority::specialised, most_rows);
+  if (one_row) return accept_one_row(fc, Priority::specialised);
+  return accept_few_rows(fc, tiled_is_faster(fc, device) ? Priority::general : Priority::specialised, most_rows);
 }
 
 std::int64_t row_block(const FullyConnected& fc) { return std::min(few_rows, power_of_two_above(rows_per_matrix(fc))); }

@@ -1,16 +1,11 @@
-#include <cmath>
-
 #include "kernel_selector/fully_connected/common.hpp"
+#include "kernel_selector/stream_k.hpp"
 
 namespace nibble::selector {
 namespace {
 
 Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
-  if (const std::string reason = mma_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
-  const float zero = fc.weights.zero;
-  if (fc.weights.zero_type == DataType::f32 || zero != std::round(zero) || zero < 0 || zero > 255) {
-    return refuse("it subtracts zero points in f16, which is exact only for integers in the codes' range");
-  }
+  if (const std::string reason = dequantize_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
   return accept_many_rows(fc, Priority::tuned);
 }
 
@@ -31,9 +26,19 @@ std::vector<Knobs> variants(const FullyConnected& fc, const DeviceCaps& device) 
   return with_default(knobs(4, std::clamp<std::int64_t>(wide ? 4 : 2, together, most_tiles), 8), all);
 }
 
+/// A work-group takes one segment. Tiles are split while there are too few to hide each other's waits.
+StreamK shares_for(const DeviceCaps& device, std::int64_t tiles, std::int64_t blocks, std::int64_t warps,
+                   std::int64_t octets) {
+  constexpr std::int64_t least_blocks = 6;
+  // Fewer sums leave registers for more warps.
+  const std::int64_t warps_per_unit = octets <= 4 ? 16 : 8;
+  const std::int64_t slots = std::min(warps_per_unit * device.compute_units, max_counters) / warps;
+  return share_tiles(tiles, blocks, std::max(slots, tiles), std::max<std::int64_t>(1, blocks / least_blocks));
+}
+
 Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs) {
   using enum FullyConnected::Input;
-  const std::int64_t octets = knobs.at("octets");
+  const std::int64_t octets = std::min(knobs.at("octets"), std::max<std::int64_t>(2, power_of_two_above(fc.rows) / 8));
   const std::int64_t rows = round_up(fc.rows, 8 * octets);
   Plan plan;
   const Arg operand = plan.add_scratch(2 * rows * fc.weights.columns());
@@ -43,13 +48,9 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
   prepare.groups[0] = rows;
   prepare.args = {Arg::input(x_input), Arg::input(gamma_input), operand, factors, Arg::int32(fc.rows)};
 
-  // The largest scale becomes 2^6 to 2^7, so that 255 times it stays below f16's 65504.
-  const int exponent = std::isnormal(fc.largest_scale) ? std::clamp(std::ilogb(fc.largest_scale), -100, 100) : 0;
   Launch product = fc_launch("fc_tiled_mma", fc, device, Tier::ptx, 32 * knobs.at("warps"));
   product.defines.integer("TILES", knobs.at("tiles")).integer("OCTETS", octets).integer("SPAN", fc.weights.span(64));
   product.defines.integer("STAGES", std::clamp<std::int64_t>(device.local_memory / (1024 * octets), 2, 4));
-  product.groups = {rows / (8 * octets),
-                    ceil_div(fc.weights.expert_stride() / 16, knobs.at("warps") * knobs.at("tiles")), 1};
   product.args = {operand,
                   factors,
                   Arg::input(weights_input),
@@ -57,7 +58,11 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
                   Arg::input(residual_input),
                   Arg::output(),
                   Arg::int32(fc.rows),
-                  Arg::value(std::ldexp(1.0F, 6 - exponent))};
+                  Arg::value(weight_scale(fc))};
+  const std::int64_t outputs = 16 * knobs.at("warps") * knobs.at("tiles");
+  const std::int64_t tiles = rows / (8 * octets) * ceil_div(fc.weights.expert_stride(), outputs);
+  add_stream_k(plan, product, shares_for(device, tiles, fc.weights.columns() / 64, knobs.at("warps"), octets),
+               4 * outputs * 8 * octets);
   plan.launches = {prepare, product};
   return plan;
 }

@@ -15,7 +15,7 @@ FullyConnected on(const DeviceCaps& device, std::int64_t n, std::int64_t k, std:
 TEST(Selection, FollowsTheRowsAndTheDevice) {
   DeviceCaps plain_gpu;
   plain_gpu.gpu = true;
-  for (const auto& [device, tier, tiled] : {std::tuple{described("nvidia-h200"), "mma", "fc_tiled_mma"},
+  for (const auto& [device, tier, tiled] : {std::tuple{described("nvidia-h200"), "mma", "fc_tiled_wgmma"},
                                             {described("intel-arc-a770"), "subgroups", "fc_tiled_subgroups"},
                                             {DeviceCaps{}, "vector", "fc_tiled_vector"},
                                             {plain_gpu, "portable", "fc_tiled"}}) {

@@ -57,8 +57,13 @@ void add_products(std::vector<KernelCase>& cases, const Context& context, const 
     fc.residual = name == "o" || name == "down";
     if (!fc.residual) fc.norm_epsilon = 1e-6F;
     add("as_in_a_token", name, fc);
-    fc.rows = 512;
-    if (name != "lm_head") add("prefill_512", name, fc);
+    // The head is timed as int4 here, as Marlin's is. It never sees a whole prompt.
+    fc.weights = bare.weights;
+    for (const std::int64_t rows : {8, 16, 32, 64, 128, 512, 4096}) {
+      fc.rows = rows;
+      const bool is_prefill = rows >= 512;
+      if (!is_prefill || name != "lm_head") add(fmt::format("{}_{}", is_prefill ? "prefill" : "batch", rows), name, fc);
+    }
   }
 }
 
