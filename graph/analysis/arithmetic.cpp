@@ -1,10 +1,10 @@
 // The elementwise operations on terms.
 #include <algorithm>
-#include <array>
+
 #include <cmath>
 
 #include "graph/analysis/terms.hpp"
-#include "kernel_selector/eltwise/eltwise.hpp"
+#include "graph/primitives/eltwise.hpp"
 
 namespace nibble::graph {
 namespace {
@@ -26,18 +26,17 @@ Term element_of(Terms& terms, const Tensor& scalar) { return terms.lookup(scalar
 
 Term on_constants(Terms& terms, const selector::Operation& operation, DataType type, DataType operand_type,
                   const TermList& x) {
-  std::array<double, 3> real{};
-  std::array<std::int64_t, 3> whole{};
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    real[i] = *x[i]->constant();
-    whole[i] = x[i]->integer().value_or(0);
+  selector::Step step{&operation, {}, type};
+  std::vector<Operand> in;
+  for (const Term constant : x) {
+    Tensor value(operand_type, {});
+    constant->integer() && !is_floating(operand_type) ? value.set_integer(0, *constant->integer())
+                                                      : value.set_float(0, *constant->constant());
+    step.operands.push_back(in.size());
+    in.push_back({.type = operand_type, .value = value});
   }
-  Tensor result(type, {});
-  if (selector::computes_in_floats(operation, operand_type)) {
-    result.set_float(0, operation.on_floats(real[0], real[1], real[2]));
-  } else {
-    result.set_integer(0, operation.on_integers(whole[0], whole[1], whole[2]));
-  }
+  Tensor result;
+  Eltwise({step}).evaluate(in, result);
   return element_of(terms, result);
 }
 
@@ -99,10 +98,16 @@ Term Terms::apply(const selector::Operation& operation, DataType type, DataType 
   if (name == "LogicalXor" || (name == "BitwiseXor" && bits))
     return select(truth(x[0]), negation(truth(x[1])), truth(x[1]));
 
-  if (std::ranges::all_of(x, &Expression::is_integer)) {
+  // A u64 of 2^63 or more is held as its bits.
+  const auto is_number = [&](Term a) {
+    return a->is_integer() && (operand_type != DataType::u64 || is_nonnegative(a));
+  };
+  if (std::ranges::all_of(x, is_number)) {
     const Term exact = exactly(name, is_floating(operand_type), x);
-    if (exact != nullptr && !is_floating(type)) return wrapped(exact, type);
-    if (exact != nullptr && *exact->magnitude <= largest_exact(type)) return exact;
+    if (exact != nullptr && !is_floating(type) &&
+        (!is_floating(operand_type) || wrapped(exact, type) == exact || type == DataType::boolean))
+      return wrapped(exact, type);
+    if (exact != nullptr && is_floating(type) && *exact->magnitude <= largest_exact(type)) return exact;
   }
   return intern({.kind = Kind::apply,
                  .operands = x,

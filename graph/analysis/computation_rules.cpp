@@ -73,7 +73,6 @@ Scores scores_of(Term score) {
     } else if (operation == "Add" || operation == "Subtract") {
       own = sum(operand(0), scaled(operand(1), operation == "Add" ? 1 : -1));
     } else if (operation == "Maximum") {
-      // A score's own size is no bound, so clamping a hidden score from below leaves it hidden only at a constant.
       own = {std::max(operand(0).low, operand(1).low), std::max(operand(0).high, operand(1).high)};
     } else if ((operation == "Multiply" || operation == "Divide") && term->operands[1]->constant().value_or(0) != 0) {
       own = scaled(operand(0), operation == "Divide" ? 1 / operand(1).low : operand(1).low);
@@ -84,11 +83,18 @@ Scores scores_of(Term score) {
   return found[score];
 }
 
-bool is_zero(Term term) {
-  const std::string_view operation = term->operation();
-  if (operation == "Multiply") return is_zero(term->operands[0]) || is_zero(term->operands[1]);
-  if (operation == "Divide" || operation == "Convert") return is_zero(term->operands[0]);
-  return operation == "Exp" ? hides_key(term->operands[0]) : term->integer() == 0;
+bool is_zero(Term product) {
+  std::set<Term> zeros;
+  for (const Term term : subterms(product, [](Term) { return true; })) {
+    const std::string_view operation = term->operation();
+    const auto has_zero = [&](std::size_t i) { return zeros.contains(term->operands[i]); };
+    if (term->integer() == 0 || (operation == "Multiply" && (has_zero(0) || has_zero(1))) ||
+        ((operation == "Divide" || operation == "Convert") && has_zero(0)) ||
+        (operation == "Exp" && hides_key(term->operands[0]))) {
+      zeros.insert(term);
+    }
+  }
+  return zeros.contains(product);
 }
 
 /// What makes an element along an axis count for nothing.

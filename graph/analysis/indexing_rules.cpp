@@ -162,6 +162,37 @@ Term scattered_slices(SymbolicGraph& graph, const Node& node, std::size_t axis, 
   return result;
 }
 
+/// Older exports of a mixture of experts find each expert's rows by NonZero, and scatter its results back to those
+/// rows. Gives what the updates of one place depend on, if each depends on nothing but the index that NonZero has
+/// found.
+std::optional<TermList> updates_by_non_zeros(SymbolicGraph& graph, const Node& node, std::size_t axis, TermList at) {
+  Terms& terms = graph.terms;
+  const Term place = at[axis];
+  const Term number = at[axis] = graph.any_position(graph.shape(node.inputs[1])[axis]);
+  const Term index = terms.without_wrapping(graph.element(node.inputs[1], at));
+  if (index->kind != Expression::Kind::opaque || index->high == nullptr || index->operands[0] != number)
+    return std::nullopt;
+  const Node& search = *static_cast<const Node*>(index->subject);
+  const TermList& searched = graph.shape(search.inputs[0]);
+  if (graph.shape(node.inputs[1])[axis] != graph.entry(search).shape->back() ||
+      searched[index->number] != graph.shape(node.inputs[0])[axis])
+    return std::nullopt;
+
+  TermList operands;
+  TermList found;
+  Terms::Substitution substitution;
+  for (const Term size : searched) {
+    const bool is_place = std::ssize(found) == index->number;
+    if (!is_place) operands.push_back(size);
+    const Term coordinate = terms.opaque_index(&search, std::ssize(found), number, size);
+    found.push_back(is_place ? place : graph.any_position(size));
+    if (!coordinate->integer()) substitution[coordinate] = found.back();
+  }
+  const Term update = terms.rebuild(graph.element(node.inputs[2], at), substitution);
+  if (std::ranges::count(subterms(update, [](Term) { return true; }), number) > 0) return std::nullopt;
+  return operands + TermList{update, graph.element(search.inputs[0], found)};
+}
+
 Term scattered(SymbolicGraph& graph, const Node& node, const TermList& at) {
   const Scatter& scatter = *node.as<Scatter>();
   const TermList& data = graph.shape(node.inputs[0]);
@@ -178,7 +209,11 @@ Term scattered(SymbolicGraph& graph, const Node& node, const TermList& at) {
   for (std::size_t i = 0; i < line.size(); ++i) {
     if (i == axis || indices.size() != data.size() || indices[i] != data[i]) line[i] = nullptr;
   }
-  if (std::ranges::count(line, nullptr) > 1) operands = operands + at;
+  if (std::ranges::count(line, nullptr) > 1) {
+    operands = operands + at;
+  } else if (const auto updates = updates_by_non_zeros(graph, node, axis, at)) {
+    return graph.terms.fold(&node, TermList{operands[1]} + *updates);
+  }
   graph.take_in(operands, node.inputs[1], line);
   graph.take_in(operands, node.inputs[2], line);
   return graph.terms.fold(&node, operands);

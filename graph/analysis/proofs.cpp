@@ -60,7 +60,7 @@ bool Terms::is_nonnegative(Term a) {
 
 bool Terms::prove(Term a, int& steps_left) {
   if (const auto value = a->integer()) return *value >= 0;
-  if (--steps_left < 0) return false;
+  if (--steps_left < 0 || --steps_left_ < 0) return false;
   const Term atom = youngest_atom(a);
   const auto [coefficient, rest] = split(a, atom);
   const int sign = prove(coefficient, steps_left) ? 1 : prove(scale(coefficient, -1), steps_left) ? -1 : 0;

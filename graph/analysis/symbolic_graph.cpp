@@ -14,6 +14,9 @@ constexpr double usual_length = 1 << 20, usual_batch = 1 << 8;
 
 constexpr std::int64_t most_listed = 64;
 constexpr int most_rounds = 4;
+constexpr std::size_t most_axes = 32;
+/// Far more than exports take, and little enough to keep the time for any graph in proportion to its size.
+constexpr std::int64_t spare_steps = 1 << 20, steps_a_node = 1 << 9;
 
 /// The variables of an index are named after their axes.
 enum Name : std::uint8_t { batch_name = 64, past_name, tokens_name, first_row_name, first_free_name };
@@ -35,7 +38,11 @@ bool passes_elements(const Node& node, std::size_t input) {
 }
 
 SymbolicGraph::SymbolicGraph(const Graph& graph, const Node* attention_mask, Sequence sequence)
-    : graph_(graph), attention_mask_(attention_mask), follows_data_(true), next_name_(first_free_name) {
+    : terms(spare_steps + steps_a_node * static_cast<std::int64_t>(graph.size())),
+      graph_(graph),
+      attention_mask_(attention_mask),
+      follows_data_(true),
+      next_name_(first_free_name) {
   batch = terms.integer(1);
   past = terms.variable(past_name, terms.integer(0), nullptr, mentions::step | mentions::past, usual_length);
   tokens = terms.variable(tokens_name, terms.integer(1), nullptr, mentions::step, usual_length);
@@ -96,6 +103,8 @@ void SymbolicGraph::visit(const Node& node) {
     for (const auto family : {table_rule, computation_rule, movement_rule, indexing_rule}) {
       if (!rule) rule = family(*this, node);
     }
+    if (rule && (rule->shape.size() > most_axes || (node.shape && node.shape->size() != rule->shape.size())))
+      fail("its rank is not the one that was inferred");
     if (rule) own.shape = rule->shape;
     if (rule && rule->element && !reads_data) own.element = rule->element(index(rule->shape));
   } catch (const Error&) {
@@ -221,6 +230,7 @@ TermList SymbolicGraph::list(Value value) {
   TermList result;
   for (std::int64_t i = 0; i < *count; ++i) {
     const Term one = terms.without_wrapping(element(value, unflatten(shape(value), terms.integer(i))));
+    if (!one->is_integer() && is_floating(value.type())) fail("an operand may have a fraction");
     const bool is_known = one->is_integer() && !one->has(mentions::data | mentions::state | mentions::text_length);
     result.push_back(is_known ? one
                               : terms.variable(-1 - static_cast<std::int64_t>(one->id), nullptr, nullptr,

@@ -15,7 +15,7 @@ namespace {
 using Rule = SymbolicGraph::Rule;
 
 constexpr std::size_t most_bands = 4;
-constexpr std::int64_t most_axes = 32;
+constexpr std::int64_t most_axes = 32, most_classes = 1 << 12;
 
 Term entry_of(Terms& terms, const TermList& entries, Term position) {
   Term result = entries.empty() ? terms.integer(0) : entries.back();
@@ -51,8 +51,10 @@ Term as_bands(Terms& terms, const Tensor& table, std::int64_t columns, Term row,
     result = terms.select(terms.at_most(terms.plus(row, diagonal), column),
                           terms.lookup(table, terms.integer(start_of(diagonal))), result);
   }
-  for (std::int64_t at = columns; at < rows * columns; ++at) {
-    if (at % columns != 0 && table.get_float(at) != table.get_float(at - columns - 1)) return nullptr;
+  const std::int64_t width = bit_width(table.get_element_type()) / 8;
+  for (const std::byte* above = table.data(); above + columns * width < table.data() + table.get_byte_size();
+       above += columns * width) {
+    if (!std::equal(above, above + (columns - 1) * width, above + (columns + 1) * width)) return nullptr;
   }
   return result;
 }
@@ -66,7 +68,7 @@ Term constant_element(SymbolicGraph& graph, const Tensor& table, const TermList&
   }
   const Term position = graph.flatten(graph.integers(shape), at);
   Term result = as_progression(graph.terms, table, position, axes.size() == 1);
-  if (result == nullptr && axes.size() == 2)
+  if (result == nullptr && axes.size() == 2 && bit_width(table.get_element_type()) >= 8)
     result = as_bands(graph.terms, table, shape[axes[1]], at[axes[0]], at[axes[1]]);
   return result != nullptr ? result : graph.terms.lookup(table, position);
 }
@@ -127,6 +129,16 @@ TermList as_products(SymbolicGraph& graph, const Node& node, const SizesOf& size
   return entries;
 }
 
+Rule non_zeros_rule(SymbolicGraph& graph, const Node& node) {
+  const TermList& sizes = graph.shape(node.inputs[0]);
+  return {{graph.terms.integer(std::ssize(sizes)), graph.unknown_size()}, [&](const TermList& at) {
+            TermList index;
+            for (const Term size : sizes)
+              index.push_back(graph.terms.opaque_index(&node, std::ssize(index), at[1], size));
+            return entry_of(graph.terms, index, at[0]);
+          }};
+}
+
 /// What every turn of a loop gives, if it takes as many as it may.
 TermList stacked_shape(SymbolicGraph& graph, const Node& node) {
   const Node& loop = *node.inputs[0].node;
@@ -156,6 +168,7 @@ std::optional<Rule> table_rule(SymbolicGraph& graph, const Node& node) {
   if (node.as<ShapeOf>() != nullptr) return listing(graph.shape(node.inputs[0]));
   if (node.as<Range>() != nullptr) return range_rule(graph, node);
   const auto* table = node.as<HostTable>();
+  if (table != nullptr && table->lists_non_zeros) return non_zeros_rule(graph, node);
   if (table != nullptr && table->type == DataType::i64 && table->outline && table->outline->size() == 1 &&
       table->outline->front() != dynamic && table->outline->front() <= most_axes) {
     return listing(as_products(graph, node, [&](Operands in) { return table->make(in).to_integers(); }));
@@ -167,7 +180,12 @@ std::optional<Rule> table_rule(SymbolicGraph& graph, const Node& node) {
   TermList shape =
       as_products(graph, node, [&](Operands in) { return node.primitive->output_shape(in).value_or(Shape{}); });
   for (Term& size : shape) size = graph.as_size(size);
-  return node.shape && node.shape->size() == shape.size() ? std::optional(Rule{shape, {}}) : std::nullopt;
+  const auto count = graph.terms.product(shape)->integer();
+  if (table == nullptr || is_floating(table->type) || !count || *count > most_classes) return Rule{shape, {}};
+  // A table such as OneHot's classes takes nothing from a shape but its rank.
+  const TermList entries = as_products(graph, node, [&](Operands in) { return table->make(in).to_integers(); });
+  if (!std::ranges::all_of(entries, [](Term entry) { return entry->integer().has_value(); })) return Rule{shape, {}};
+  return Rule{shape, [&graph, &node](const TermList& at) { return graph.terms.opaque(&node, 0, at); }};
 }
 
 }  // namespace nibble::graph

@@ -128,6 +128,18 @@ Term Terms::opaque_boolean(const void* subject, TermList operands) {
                  .boolean = true});
 }
 
+Term Terms::opaque_index(const void* subject, std::int64_t name, Term operand, Term size) {
+  if (size->integer() == 1) return integer(0);
+  return intern({.kind = Kind::opaque,
+                 .operands = {operand},
+                 .number = name,
+                 .subject = subject,
+                 .low = integer(0),
+                 .high = plus(size, -1),
+                 .own_mentions = mentions::step,
+                 .magnitude = size->magnitude});
+}
+
 Term Terms::fold(const void* subject, TermList operands, unsigned mentions) {
   return intern({.kind = Kind::fold, .operands = std::move(operands), .subject = subject, .own_mentions = mentions});
 }
@@ -276,6 +288,12 @@ Term Terms::select(Term condition, Term yes, Term no) {
   if (yes == no) return yes;
   if (yes->integer() == 1 && no->integer() == 0) return condition;
   const bool integers = yes->is_integer() && no->is_integer();
+  // As in max(1, tokens), the condition may hold only where the two are equal.
+  if (const Term slack = integers && condition->kind == Kind::nonnegative ? condition->operands[0] : nullptr) {
+    const auto is_same = [&](Term zero) { return zero == subtract(yes, no) || zero == subtract(no, yes); };
+    if (is_same(slack) && is_nonnegative(scale(slack, -1))) return no;
+    if (is_same(plus(slack, 1)) && is_nonnegative(plus(slack, 1))) return yes;
+  }
   return intern({.kind = Kind::select,
                  .operands = {condition, yes, no},
                  .magnitude = integers ? std::max(yes->magnitude, no->magnitude) : std::nullopt,
@@ -292,6 +310,7 @@ Term Terms::without_wrapping(Term a) {
 Term Terms::rebuild(Term a, Substitution& done, bool unwrap) {
   if (const auto found = done.find(a); found != done.end()) return found->second;
   if (a->operands.empty()) return a;
+  if (--steps_left_ < 0) fail("the analysis takes too long");
   const auto operand = [&](std::size_t i) { return rebuild(a->operands[i], done, unwrap); };
   const auto all = [&] {
     TermList operands;

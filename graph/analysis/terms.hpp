@@ -32,7 +32,7 @@ struct Expression {
     sum,          ///< `number` plus each operand times its factor; without operands, an integer.
     product,      ///< Of integers that are neither sums nor products.
     real,         ///< A constant that is no small integer; `number` holds its bits.
-    variable,     ///< An integer from `low` to `high`, either of which may be null.
+    variable,     ///< An integer.
     nonnegative,  ///< 1 if the operand is at least 0, else 0.
     select,       ///< A condition, the value where it holds, the value elsewhere.
     quotient,     ///< Rounded down.
@@ -50,6 +50,7 @@ struct Expression {
   const void* subject = nullptr;
   DataType type = DataType::i64;
   std::vector<std::int64_t> factors = {};
+  /// Bounds on a variable or an opaque integer; either may be null.
   Term low = nullptr, high = nullptr;
   /// Without those of the operands.
   unsigned own_mentions = 0;
@@ -77,12 +78,17 @@ TermList subterms(Term term, bool (*enter)(Term));
 /// It fails on a term that grows beyond its limits.
 class Terms {
  public:
+  /// Once it has taken `most_steps`, it proves nothing more and fails to rebuild.
+  explicit Terms(std::int64_t most_steps) : steps_left_(most_steps) {}
+
   Term integer(std::int64_t value);
   Term constant(double value);
   /// `magnitude` stands in for a missing upper bound when the range of a type is checked.
   Term variable(std::int64_t name, Term low, Term high, unsigned mentions = 0, double magnitude = 0);
   Term opaque(const void* subject, std::int64_t name, TermList operands, unsigned mentions = 0);
   Term opaque_boolean(const void* subject, TermList operands);
+  /// An integer below `size`, and not negative.
+  Term opaque_index(const void* subject, std::int64_t name, Term operand, Term size);
   Term fold(const void* subject, TermList operands, unsigned mentions = 0);
   Term any(Term condition, Term variable);
   Term lookup(const Tensor& table, Term position);
@@ -172,6 +178,7 @@ class Terms {
   std::unordered_set<Expression, Identity, Identity> all_;
   std::unordered_map<std::int64_t, Term> integers_;
   Assumptions assumed_;
+  std::int64_t steps_left_;
 };
 
 /// The factors of one of a sum's operands.

@@ -110,8 +110,13 @@ TextFlow::Blame TextFlow::inherited_blame(const Node& node) const {
   return blame;
 }
 
+Term TextFlow::unsettled(const Node& node) {
+  return terms.opaque(&node, 0, index(entry(node).shape.value_or(TermList{})), mentions::step | mentions::data);
+}
+
 Term TextFlow::settle(const Node& node, Term element) {
   blames_[node.index] = {};
+  trusts_state_ = trusts_state_ || element->has(mentions::state);
   if (element->has(mentions::text_length)) length_readers_.push_back(element);
   const TermList& shape = *entry(node).shape;
   TermList in_text = index(shape);
@@ -138,7 +143,7 @@ Term TextFlow::summarise(const Node& node, const Entry& entry) {
   const bool has_state = element->has(mentions::state);
   if (ahead != nullptr && (appends || entry.mixes || is_attention(node))) {
     condemn(*ahead, mixes_rows);
-    return terms.opaque(&node, 0, {element}, mentions::step | mentions::data);
+    return unsettled(node);
   }
   if (entry.sees_later) condemn(node, sees_later);
   if (entry.mixes && !has_state && blame.node == nullptr) {
@@ -157,7 +162,7 @@ Term TextFlow::summarise(const Node& node, const Entry& entry) {
   if (element->has(mentions::step) && blame.node == nullptr) element = terms.by_cases(element, mentions::step);
   if (!element->has(mentions::step | mentions::state)) return settle(node, element);
   if (blame.node == nullptr) condemn(node, reads_step);
-  return appends ? terms.opaque(&node, 0, {element}, mentions::step | mentions::data) : element;
+  return appends ? unsettled(node) : element;
 }
 
 std::string TextFlow::fault() const {
@@ -171,7 +176,7 @@ std::string TextFlow::fault() const {
   for (const Node* sink : graph_.sinks) {
     const Blame& kept = blames_[sink->index];
     const bool is_carried = kept.may_be_carried && entry(*sink).element->has(mentions::state);
-    if (blame.node == nullptr && sink->as<Assign>() != nullptr && !is_carried) blame = kept;
+    if (blame.node == nullptr && trusts_state_ && sink->as<Assign>() != nullptr && !is_carried) blame = kept;
   }
   return blame.node == nullptr ? "" : describe(*blame.node) + " " + blame.what;
 }

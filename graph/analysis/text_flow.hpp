@@ -47,6 +47,7 @@ class TextFlow final : public SymbolicGraph {
   Blame inherited_blame(const Node& node) const;
   bool appends_to_cache(const Node& node) const;
   bool has_rows(const Entry& entry) const;
+  Term unsettled(const Node& node);
   Term settle(const Node& node, Term element);
 
   TextInputs inputs_;
@@ -56,6 +57,8 @@ class TextFlow final : public SymbolicGraph {
   std::vector<const Node*> looks_ahead_;
   /// By node: its elements reach a variable through nothing but elementwise operations and copies.
   std::vector<bool> feeds_variable_;
+  /// Some rows have taken in what a variable carries.
+  bool trusts_state_ = false;
   TermList length_readers_;
 };
 

@@ -75,8 +75,16 @@ class MaskElement {
 
   /// Whether every case is a constant that hides.
   bool is_hiding(Term cases) const {
-    if (cases->kind == Expression::Kind::select) return is_hiding(cases->operands[1]) && is_hiding(cases->operands[2]);
-    return is_boolean_ ? cases->integer() == 0 : cases->constant() && hides_key(cases);
+    std::set<Term> hiding;
+    for (const Term term : subterms(cases, [](Term) { return true; })) {
+      const bool is_case = term->kind == Expression::Kind::select;
+      if (is_case       ? hiding.contains(term->operands[1]) && hiding.contains(term->operands[2])
+          : is_boolean_ ? term->integer() == 0
+                        : term->constant() && hides_key(term)) {
+        hiding.insert(term);
+      }
+    }
+    return hiding.contains(cases);
   }
 
   SymbolicGraph& graph_;

@@ -26,6 +26,8 @@ struct HostTable final : Primitive {
   std::optional<Shape> outline;
   std::size_t shape_inputs;
   Make make;
+  /// It is [rank, count]: the index of each element of its input that is not 0.
+  bool lists_non_zeros = false;
 };
 
 /// Fails beyond 2^24 elements, so that a few numbers in a file cannot ask for gigabytes.

@@ -104,6 +104,12 @@ const std::vector<Case> cases{
      [](M& m) {
        return m.additive(m.op("GreaterEqual", {m.real(m.query), m.real(m.key)}));
      }},
+    {"expanded_to_the_larger_sizes", "window 0, padding",
+     [](M& m) {
+       const Port wanted = m.shape({m.batch, m.integer(1), m.tokens, m.total});
+       return m.all_of(
+           {m.causal(), m.op("Broadcast", {m.present, m.op("Maximum", {m.op("ShapeOf", {m.present}), wanted})})});
+     }},
     {"written_in_place", "window 0, padding", [](M& m) { return written_in_place(m, 0); }},
     {"written_beside_a_spare_column", "window 0, padding", [](M& m) { return written_in_place(m, 1); }},
     {"square_behind_zeros", "window 0, padding", square_behind_zeros},

@@ -68,6 +68,32 @@ Port spelled_out(M& m, Port mask) {
   return m.op("Squeeze", {m.op("MatMul", {weights, m.append("value", m.project(m.embedded))}), m.ir.integers({1})});
 }
 
+/// A recurrent layer, which is a loop over the tokens. It starts from a variable, or from zeros in every step.
+Port recurrent(M& m, bool keeps_state) {
+  Port first = m.read("hidden", {1, M::width});
+  if (!keeps_state) first = m.op("Broadcast", {m.ir.scalar(0), m.op("ShapeOf", {first})});
+  const auto weights = [&](const Shape& shape) { return m.ir.constant(Random(4).tensor(f32, shape, -0.3, 0.3)); };
+  const Port all = m.ir.op("RNNSequence",
+                           {m.embedded, first, m.op("Broadcast", {m.tokens, m.shape({m.batch})}),
+                            weights({1, M::width, M::width}), weights({1, M::width, M::width}), weights({1, M::width})},
+                           {{"hidden_size", std::to_string(M::width)}, {"direction", "forward"}}, 2);
+  m.assign("hidden", m.ir.named(all, "culprit").next());
+  return m.op("Squeeze", {all, m.ir.integers({1})});
+}
+
+/// One expert as exporters of 2025 spell it: NonZero finds its rows, and its results are added back to them.
+Port expert_of_found_rows(M& m, bool adds_count) {
+  const Port rows = m.op("Reshape", {m.embedded, m.ir.integers({-1, M::width})});
+  const Port found = m.op("NonZero", {m.op("Greater", {m.project(rows, 2), m.ir.scalar(0)})}, {{"output_type", "i64"}});
+  const Port numbers = m.op("Gather", {found, m.integer(0), m.integer(0)});
+  Port results = m.project(m.op("Gather", {rows, numbers, m.integer(0)}));
+  if (adds_count) results = m.op("Add", {results, m.real(m.size(numbers, 0))});
+  const Port places = m.op("Broadcast", {m.unsqueeze(numbers, {1}), m.op("ShapeOf", {results})});
+  const Port sums = m.op("ScatterElementsUpdate", {rows, places, results, m.integer(0)},
+                         {{"reduction", "sum"}, {"use_init_val", "true"}});
+  return m.op("Reshape", {m.ir.named(sums, "culprit"), m.op("ShapeOf", {m.embedded})});
+}
+
 enum class Cuts : std::uint8_t { anywhere, by_regime, never };
 
 struct Case {
@@ -143,6 +169,12 @@ const std::vector<Case> cases{
        m.assign("sum", m.slice(sums, m.integer(-1), m.integer(1 << 30), 1));
        return m.layer(sums);
      }},
+    {"loop_with_state", Cuts::anywhere, "keeps state", [](M& m) { return m.layer(recurrent(m, true)); }},
+    {"expert_of_found_rows", Cuts::anywhere, "", [](M& m) { return m.layer(expert_of_found_rows(m, false)); }},
+    {"one_hot", Cuts::anywhere, "",
+     [](M& m) {
+       return m.layer(m.op("OneHot", {m.ids, m.integer(M::width), m.ir.scalar(1), m.ir.scalar(0)}, {{"axis", "-1"}}));
+     }},
     {"channels_reversed_and_rolled", Cuts::anywhere, "",
      [](M& m) {
        const Port reversed = m.op("Reverse", {m.embedded, m.ir.integers({2})}, {{"mode", "index"}});
@@ -189,6 +221,9 @@ const std::vector<Case> cases{
        m.assign("sum", sum);
        return m.layer(m.op("Add", {m.embedded, sum}));
      }},
+    {"loop_without_state", Cuts::never, "'culprit'", [](M& m) { return m.layer(recurrent(m, false)); }},
+    {"expert_that_counts_its_rows", Cuts::never, "'culprit'",
+     [](M& m) { return m.layer(expert_of_found_rows(m, true)); }},
     {"scaled_by_the_step", Cuts::never, "eltwise 'culprit'",
      [](M& m) {
        return m.layer(m.ir.named(m.op("Divide", {m.embedded, m.real(m.tokens)}), "culprit"));

@@ -16,18 +16,21 @@ namespace {
 HostTable non_zero(const Layer& layer) {
   const DataType type = layer.index_type("output_type", DataType::i64);
   const std::int64_t rank = rank_of(layer.inputs[0]);
-  return {type, Shape{rank == 0 ? 1 : rank, dynamic}, 0, [type](Operands in) {
-            const Shape shape = in[0].shape.empty() ? Shape{1} : in[0].shape;
-            Shape found;
-            for (std::size_t i = 0; i < in[0].value.get_size(); ++i) {
-              if (in[0].value.get_float(i) != 0) found.push_back(static_cast<std::int64_t>(i));
-            }
-            Tensor table(type, {std::ssize(shape), std::ssize(found)});
-            const Shape strides = selector::dense_view(shape).strides;
-            for (std::size_t i = 0; i < table.get_size(); ++i)
-              table.set_integer(i, found[i % found.size()] / strides[i / found.size()] % shape[i / found.size()]);
-            return table;
-          }};
+  HostTable indices{type, Shape{rank == 0 ? 1 : rank, dynamic}, 0, [type](Operands in) {
+                      const Shape shape = in[0].shape.empty() ? Shape{1} : in[0].shape;
+                      Shape found;
+                      for (std::size_t i = 0; i < in[0].value.get_size(); ++i) {
+                        if (in[0].value.get_float(i) != 0) found.push_back(static_cast<std::int64_t>(i));
+                      }
+                      Tensor table(type, {std::ssize(shape), std::ssize(found)});
+                      const Shape strides = selector::dense_view(shape).strides;
+                      for (std::size_t i = 0; i < table.get_size(); ++i)
+                        table.set_integer(
+                            i, found[i % found.size()] / strides[i / found.size()] % shape[i / found.size()]);
+                      return table;
+                    }};
+  indices.lists_non_zeros = true;
+  return indices;
 }
 
 /// The different slices of a tensor along an axis.
