@@ -77,6 +77,8 @@ struct StepRules {
   std::function<std::int64_t(std::int64_t length)> regime = [](std::int64_t /*length*/) { return 0; };
   /// Why each token needs one inference over the whole text; empty if a text may be cut anywhere.
   std::string cannot_cut;
+  /// In spite of that reason, a text of at most this length may be cut anywhere.
+  std::int64_t cuts_up_to = 0;
   /// Why rows of several sequences may not lie end to end in one step; empty if they may.
   std::string cannot_share = "it is not a language model with a KV cache";
 };

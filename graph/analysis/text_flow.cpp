@@ -49,7 +49,7 @@ bool is_attention(const Node& node) { return node.as<Attention>() != nullptr || 
 
 std::string describe(const Node& node) { return fmt::format("{} '{}'", node.primitive->name(), node.name); }
 
-TextFlow::TextFlow(const Graph& graph, const TextInputs& inputs, Steps steps)
+TextFlow::TextFlow(const Graph& graph, const TextInputs& inputs, Steps steps, std::optional<std::int64_t> longest)
     : SymbolicGraph(graph, inputs.attention_mask, {steps == Steps::shared}),
       inputs_(inputs),
       steps_(steps),
@@ -63,6 +63,7 @@ TextFlow::TextFlow(const Graph& graph, const TextInputs& inputs, Steps steps)
       if (passes_elements(*node, i)) feeds_variable_[node->inputs[i]->index] = true;
     }
   });
+  if (longest) terms.assume(terms.at_most(keys, terms.integer(*longest)));
   run();
 }
 

@@ -25,7 +25,8 @@ class TextFlow final : public SymbolicGraph {
     shared,  ///< A step holds rows of several texts, whose positions are unrelated.
   };
 
-  TextFlow(const Graph& graph, const TextInputs& inputs, Steps steps);
+  /// With `longest`, only for texts up to that length.
+  TextFlow(const Graph& graph, const TextInputs& inputs, Steps steps, std::optional<std::int64_t> longest = {});
 
   /// Why the logits depend on the step, with the node's name; empty if they do not.
   std::string fault() const;

@@ -156,6 +156,19 @@ class Regime {
   std::vector<std::size_t> keys_;
 };
 
+/// For a model that cannot be cut at every length. Gemma 2's exports of 2024 count their window from the start of the
+/// step, which shows only in a text that is longer than the window.
+std::int64_t longest_cut_text(const Graph& graph, const TextInputs& inputs) {
+  constexpr std::int64_t shortest = 16, longest = 1 << 20;
+  const auto can_cut = [&](std::int64_t length) {
+    return TextFlow(graph, inputs, TextFlow::Steps::own, length).fault().empty();
+  };
+  if (!can_cut(shortest)) return 0;
+  std::int64_t proved = shortest;
+  for (std::int64_t stride = longest / 2; stride > 0; stride /= 2) proved += can_cut(proved + stride) ? stride : 0;
+  return proved;
+}
+
 std::string why_not_shared(const Graph& graph, const TextInputs& inputs) {
   const std::vector<Node*> nodes = graph.nodes();
   for (const Node* node : nodes) {
@@ -191,8 +204,10 @@ void find_step_rules(Graph& graph, const PassSettings& /*settings*/) {
       !uses.empty()) {
     inputs.text_length = add_text_length(graph, uses);
     rules.cannot_cut = flow.emplace(graph, inputs, TextFlow::Steps::own).fault();
-    rules.regime = Regime(flow->length_readers());
   }
+  if (!rules.cannot_cut.empty()) rules.cuts_up_to = longest_cut_text(graph, inputs);
+  if (rules.cuts_up_to > 0) flow.emplace(graph, inputs, TextFlow::Steps::own, rules.cuts_up_to);
+  rules.regime = Regime(flow->length_readers());
   rules.cannot_share = rules.cannot_cut.empty() ? why_not_shared(graph, inputs) : rules.cannot_cut;
 }
 

@@ -279,6 +279,20 @@ TEST_P(StepRules, AreFoundWithAndWithoutFusion) {
 
 INSTANTIATE_TEST_SUITE_P(, StepRules, testing::ValuesIn(cases), [](const auto& entry) { return entry.param.name; });
 
+TEST(ShortTexts, MayBeCutWhileAWindowThatCountsFromTheStepHidesNothing) {
+  const fs::path path = write_language_model([](M& m) {
+    const Port row = m.op("Subtract", {m.query, m.past});
+    return m.layer(
+        m.embedded,
+        m.additive(m.all_of({m.causal(), m.op("Greater", {m.key, m.op("Subtract", {row, m.integer(4096)})})})));
+  });
+  const graph::StepRules rules = compiled_graph(path).step_rules;
+  EXPECT_THAT(rules.cannot_cut, HasSubstr("'attention'"));
+  EXPECT_EQ(rules.cuts_up_to, 4096);
+  EXPECT_EQ(compiled_graph(write_language_model([](M& m) { return m.layer(m.embedded, {}); })).step_rules.cuts_up_to,
+            0);
+}
+
 TEST(TextLength, IsGivenWithoutFusionAndIsNoPublicInput) {
   const fs::path path = write_language_model([](M& m) { return long_rope(m, longest(m)); });
   EXPECT_EQ(expect_tokens_of_whole_texts(path, unfused()), 71);
