@@ -13,6 +13,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "graph/ocl/fork.hpp"
 #include "nibble/nibble.hpp"
 #include "src/python/gil.hpp"
 
@@ -21,6 +22,7 @@ namespace nibble::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
+using Released = nb::call_guard<WithoutGil>;
 
 /// A copy of anything that NumPy can make an array of. With a `type`, it is converted to that.
 Tensor to_tensor(nb::handle array, const std::optional<std::string>& type = {});
@@ -59,6 +61,8 @@ class Locked {
 
   template <class Action>
   auto use(const Action& action) {
+    // In a forked child, the mutex may belong to a thread that is gone.
+    ocl::require_own_driver();
     const WithoutGil released;
     const std::scoped_lock lock(*mutex_);
     return action(*object_);
@@ -109,6 +113,7 @@ Options to_options(const nb::dict& given);
 
 void bind_reports(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_generation(nb::module_& module);
 void bind_kernels(nb::module_& module);
 
 }  // namespace nibble::python

@@ -75,6 +75,8 @@ Options to_options(const nb::dict& given) {
       {"profiling", [&](nb::handle value) { read(value, options.profiling); }},
       {"small_copies", [&](nb::handle value) { options.small_copies = parse_small_copies(text(value)); }},
       {"small_copy_limit", [&](nb::handle value) { read(value, options.small_copy_limit); }},
+      {"kv_cache_tokens", [&](nb::handle value) { read(value, options.kv_cache_tokens); }},
+      {"kv_cache_type", [&](nb::handle value) { options.kv_cache_type = parse_kv_cache_type(text(value)); }},
       {"cache_dir", [&](nb::handle value) { read(value, options.cache_dir); }},
       {"force_kernel", [&](nb::handle value) { options.force_kernel = list(value); }},
       {"force_layout", [&](nb::handle value) { read(value, options.force_layout); }},

@@ -4,7 +4,6 @@ namespace nibble::python {
 namespace {
 
 using Request = Locked<InferRequest>;
-using Released = nb::call_guard<WithoutGil>;
 
 void set_callback(Request& self, nb::callable function) {
   const auto on_end = [held = shared(std::move(function))](const std::exception_ptr& failure) {
@@ -62,40 +61,6 @@ void bind_requests(nb::module_& module) {
       .def("get_selection", locked(&InferRequest::get_selection));
 }
 
-void bind_generator(nb::module_& module) {
-  nb::class_<Generation>(module, "Generation")
-      .def_ro("tokens", &Generation::tokens)
-      .def_ro("times", &Generation::times)
-      .def_ro("reused_tokens", &Generation::reused_tokens)
-      .def_prop_ro("end", [](const Generation& self) {
-        return std::array{"length", "stop_token", "callback"}.at(static_cast<std::size_t>(self.end));
-      });
-
-  using Tokens = std::vector<std::int64_t>;
-  const GenerationOptions usual;
-  nb::class_<Locked<Generator>>(module, "Generator")
-      .def(
-          "generate",
-          [](Locked<Generator>& self, const Tokens& prompt, std::int64_t max_new_tokens, const Tokens& stop_tokens,
-             float temperature, std::int64_t top_k, float top_p, float repetition_penalty, std::uint64_t seed,
-             std::int64_t prefill_chunk, const std::optional<nb::callable>& on_token) {
-            const GenerationOptions options{max_new_tokens, stop_tokens,        temperature, top_k,
-                                            top_p,          repetition_penalty, seed,        prefill_chunk};
-            return locked(&Generator::generate)(self, prompt, options, [&](std::int64_t token) {
-              const nb::gil_scoped_acquire acquired;
-              if (PyErr_CheckSignals() != 0) throw nb::python_error();
-              return !on_token || !(*on_token)(token).is(nb::bool_(false));
-            });
-          },
-          "prompt"_a, nb::kw_only(), "max_new_tokens"_a = usual.max_new_tokens, "stop_tokens"_a = usual.stop_tokens,
-          "temperature"_a = usual.temperature, "top_k"_a = usual.top_k, "top_p"_a = usual.top_p,
-          "repetition_penalty"_a = usual.repetition_penalty, "seed"_a = usual.seed,
-          "prefill_chunk"_a = usual.prefill_chunk, "on_token"_a = nb::none())
-      .def_prop_ro("context", locked(&Generator::context))
-      .def("reset", locked(&Generator::reset))
-      .def("cancel", [](Locked<Generator>& self) { self.unlocked().request().cancel(); });
-}
-
 }  // namespace
 
 bool stop(InferRequest& request, std::recursive_mutex& /*mutex*/) {
@@ -107,14 +72,8 @@ bool stop(InferRequest& request, std::recursive_mutex& /*mutex*/) {
   }
 }
 
-bool stop(Generator& generator, std::recursive_mutex& /*mutex*/) {
-  generator.request().cancel();
-  return true;
-}
-
 void bind_models(nb::module_& module) {
   bind_requests(module);
-  bind_generator(module);
   nb::class_<PortInfo>(module, "Port")
       .def_prop_ro("names",
                    [](const PortInfo& port) {
@@ -131,9 +90,7 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("device", &CompiledModel::device)
       .def(
           "create_infer_request", [](const CompiledModel& self) { return Request(self.create_infer_request()); },
-          Released())
-      .def(
-          "create_generator", [](const CompiledModel& self) { return Locked<Generator>(Generator(self)); }, Released());
+          Released());
 
   module.def(
       "available_devices", [] { return Core().get_available_devices(); }, Released());

@@ -45,6 +45,7 @@ void bind_reports(nb::module_& module) {
   nb::class_<Explanation>(module, "Explanation")
       .def_ro("device", &Explanation::device)
       .def_ro("nodes", &Explanation::nodes)
+      .def_prop_ro("batching", [](const Explanation& self) { return to_text(self.batching); })
       .def("__str__", [](const Explanation& self) { return to_text(self.to_table()); })
       .def("to_json", &Explanation::to_json)
       .def("to_dot", [](const Explanation& self) { return to_text(self.to_dot()); });
@@ -68,6 +69,7 @@ NB_MODULE(_core, module) {
   add_exception<Cancelled>(module, "Cancelled", error);
   bind_reports(module);
   bind_models(module);
+  bind_generation(module);
   bind_kernels(module);
 }
 

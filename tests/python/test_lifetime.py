@@ -43,6 +43,8 @@ slow = Slow()
         "kernels = nibble.Kernels(); x = np.ones((999, 999), np.float32).T; repeat(lambda: kernels.upload(x))",
         "repeat(lambda: generator.generate([1], max_new_tokens=10**9, on_token=lambda _: begun.set()))",
         "repeat(lambda: generator.generate([1], on_token=lambda _: (begun.set(), time.sleep(999))))",
+        "engine = model.create_engine(); engine.add([1], max_new_tokens=10**9); repeat(engine.step)",
+        "engine = nibble.Engine(model); repeat(lambda: engine.cancel(engine.add([1]))); repeat(engine.step)",
         "request.set_callback(lambda _: (begun.set(), request.start_async())); request.start_async(ids)",
         "request.set_callback(lambda _: (begun.set(), time.sleep(999))); request.start_async(ids)",
         "request.set_callback(lambda _: request); request.start_async(ids); begun.set()",
@@ -86,14 +88,18 @@ def test_a_running_request_lives_until_its_callback_has_run(scripted):
 def test_a_forked_child_is_told_why_it_cannot_infer_and_waits_for_no_thread_of_its_parent(scripted):
     work = """
 import os
+engine = model.create_engine()
 request.start_async(ids), request.wait()
 repeat(lambda: generator.generate([1], max_new_tokens=10**9, on_token=lambda _: begun.set()))
 begun.wait()
 if os.fork() == 0:
-    try:
-        request.start_async(ids)
-    except nibble.Error as error:
-        sys.exit(7 if "spawn" in str(error) else 1)
+    refusals = 0
+    for action in lambda: request.start_async(ids), generator.reset, engine.step, lambda: engine.add([1]):
+        try:
+            action()
+        except nibble.Error as error:
+            refusals += "spawn" in str(error)
+    sys.exit(7 if refusals == 4 else 1)
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", START + work, scripted()], timeout=120, check=False).returncode == 7

@@ -6,6 +6,7 @@ import json
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import pydantic
 import pytest
@@ -186,31 +187,47 @@ def test_sigterm_ends_every_answer_with_an_error(model):
 
 
 class Flaky:
-    """A model and its generator, which fails on the prompts that `fails` picks."""
+    """A model and its engine, whose requests end in `error` if `fails` picks their prompt."""
 
     def __init__(self, model):
-        self.device, self.output, self._generator = model.device, model.output, model.create_generator()
-        self.cancel, self.fails = self._generator.cancel, lambda _: False
+        self.device, self.output, self._engine = model.device, model.output, model.create_engine()
+        self.cancel, self.idle, self.batching = self._engine.cancel, self._engine.idle, self._engine.batching
+        self.fails, self.error, self._doomed = lambda _: False, nibble.Error("cannot launch"), set()
 
-    def create_generator(self):
+    def create_engine(self, **_):
         return self
 
-    def generate(self, prompt, **options):
-        if self.fails(prompt):
-            raise nibble.Error("cannot launch")
-        return self._generator.generate(prompt, **options)
+    def add(self, prompt, **options):
+        if not self.fails(prompt):
+            return self._engine.add(prompt, **options)
+        self._doomed.add(request := self._engine.add(prompt, max_new_tokens=0))
+        return request
+
+    def step(self):
+        failed = {"token": None, "end": "failed", "error": self.error}
+        return [
+            SimpleNamespace(request=event.request, **failed) if event.request in self._doomed else event
+            for event in self._engine.step()
+        ]
 
 
 def test_health_tells_a_lost_device_from_a_failed_request(model):
     flaky = Flaky(nibble.Core().compile_model(model))
-    app = make_app(Engine(flaky, Vocabulary(model), 100), Settings("m", Sampling(), None, 999))
-    host = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    engine = Engine(flaky, Vocabulary(model), 100)
+    host = uvicorn.Server(uvicorn.Config(make_app(engine, Settings("m", Sampling(), None, 999)), log_level="warning"))
     listener = socket.create_server(("127.0.0.1", 0))
     port, thread = listener.getsockname()[1], threading.Thread(target=host.run, args=([listener],))
     thread.start()
     try:
-        for flaky.fails, health in (lambda prompt: len(prompt) > 1, 200), (lambda _: True, 503):
-            assert call(port, "/v1/completions", {"prompt": "ab"})[0] == 500
+        for flaky.fails, flaky.error, health in [
+            (lambda prompt: len(prompt) > 1, nibble.Error("NaN"), 200),
+            (lambda _: True, nibble.OutOfMemory("no room"), 200),
+            (lambda _: True, nibble.Error("cannot launch"), 503),
+        ]:
+            status, reply = call(port, "/v1/completions", {"prompt": "ab"})
+            assert (status, reply["error"]["message"]) == (500, str(flaky.error))
+            while engine._stepping:  # The probe follows the failure.
+                time.sleep(0.01)
             assert call(port, "/health")[0] == health
         assert call(port, "/health")[1]["error"]["message"] == "cannot launch"
         flaky.fails = lambda _: False

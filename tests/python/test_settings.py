@@ -76,19 +76,28 @@ def test_tokens_named_beside_the_tokenizer(scripted):
         ({"eos_token_id": "end"}, "eos_token_id is 'end'"),
         ({"do_sample": True, "temperature": [1]}, "temperature is [1]"),
         ({"do_sample": True, "top_p": 7}, "top_p must be"),
-        ({"do_sample": True, "min_p": 0.1}, "sets min_p"),
-        ({"num_beams": 4, "suppress_tokens": [1]}, "--ignore-setting num_beams --ignore-setting suppress_tokens"),
     ],
 )
-def test_a_setting_that_cannot_be_honoured_is_named(scripted, run_llm, settings, cause):
+def test_an_unusable_setting_is_named(scripted, run_llm, settings, cause):
     status, out, err = run_llm("generate", scripted(generation_config=settings), "Hi")
     assert (status, out) == (1, "") and cause in err
 
 
 def test_flags_overrule_such_settings(scripted, run_llm):
-    folder = scripted(generation_config={"do_sample": True, "top_p": 7, "num_beams": 4})
-    flags = ["--top-p", "0.1", "--top-k", "-1", "--ignore-setting", "num_beams"]
-    assert run_llm("generate", folder, *flags, "Hi")[:2] == (0, "alphabetagamma\n")
+    folder = scripted(generation_config={"do_sample": True, "top_p": 7})
+    assert run_llm("generate", folder, "--top-p", "0.1", "--top-k", "-1", "Hi")[:2] == (0, "alphabetagamma\n")
+
+
+@pytest.mark.parametrize(
+    ("settings", "names"),
+    [
+        ({"do_sample": True, "top_k": 1, "min_p": 0.1}, "min_p"),
+        ({"num_beams": 4, "suppress_tokens": [1], "min_p": 0.1}, "num_beams and suppress_tokens"),
+    ],
+)
+def test_an_unsupported_setting_gets_a_warning(scripted, run_llm, settings, names):
+    status, out, err = run_llm("generate", scripted(generation_config=settings), "Hi")
+    assert (status, out) == (0, "alphabetagamma\n") and f"generation_config.json sets {names}, which" in err
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ from nibble._core import (
     CandidateReport,
     DeviceInfo,
     DeviceTensor,
+    EngineEvent,
+    EngineStatistics,
     Error,
     Explanation,
     Generation,
@@ -17,7 +19,7 @@ from nibble._core import (
     VariableState,
     version,
 )
-from nibble.runtime import CompiledModel, Core, InferRequest, Outputs
+from nibble.runtime import CompiledModel, Core, Engine, InferRequest, Outputs
 
 __version__ = version
 __all__ = [
@@ -27,6 +29,9 @@ __all__ = [
     "Core",
     "DeviceInfo",
     "DeviceTensor",
+    "Engine",
+    "EngineEvent",
+    "EngineStatistics",
     "Error",
     "Explanation",
     "Generation",

@@ -37,6 +37,7 @@ class Explanation:
 
     device: str
     nodes: list[NodeReport]
+    batching: str
     def to_json(self) -> str: ...
     def to_dot(self) -> str: ...
 
@@ -107,12 +108,61 @@ class Generator:
     def cancel(self) -> None:
         """From any thread. `generate` raises Cancelled, and the KV cache is emptied."""
 
+class EngineEvent:
+    """News of one request: a token, its end, or both. Each request ends exactly once."""
+
+    request: int
+    token: int | None
+    end: Literal["length", "stop_token", "cancelled", "failed"] | None
+    cached_tokens: int
+    error: Exception | None
+
+class EngineStatistics:
+    running: int
+    waiting: int
+    steps: int
+    computed_tokens: int
+    preemptions: int
+    used_pages: int
+    cached_pages: int
+    free_pages: int
+    kv_cache_bytes: int
+    launch_seconds: float
+    wait_seconds: float
+    host_seconds: float
+
+class Engine:
+    """Any thread may call any method, and only `step` waits for a running step."""
+
+    def __init__(self, model: CompiledModel, step_rows: int, max_sequences: int, prefix_caching: bool, /) -> None: ...
+    def add(
+        self,
+        prompt: Sequence[int],
+        *,
+        max_new_tokens: int = 128,
+        stop_tokens: Sequence[int] = (),
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        repetition_penalty: float = 1,
+        seed: int = 0,
+        prefill_chunk: int = 512,
+    ) -> int:
+        """Returns the request's number. A prompt beyond `kv_cache_tokens` raises OutOfMemory."""
+    def cancel(self, request: int) -> None:
+        """The next `step` ends the request, and what it has computed stays cached."""
+    def step(self) -> list[EngineEvent]:
+        """Waits for one step. A failure ends the requests that it concerns, and is not raised."""
+    def idle(self) -> bool: ...
+    def statistics(self) -> EngineStatistics: ...
+    def batching(self) -> str:
+        """Whether requests share steps or take turns, and why."""
+
 class CompiledModel:
     inputs: list[Port]
     outputs: list[Port]
     device: str
     def create_infer_request(self) -> InferRequest: ...
-    def create_generator(self) -> Generator: ...
 
 class DeviceTensor:
     element_type: str
@@ -146,6 +196,7 @@ class Kernels:
     ) -> DeviceTensor: ...
     def last_selection(self) -> NodeReport: ...
 
+def create_generator(model: CompiledModel, /) -> Generator: ...
 def available_devices() -> list[str]: ...
 def device_info(device: str, /) -> DeviceInfo: ...
 def compile_model(model: str | os.PathLike[str], device: str, options: dict[str, object], /) -> CompiledModel: ...

@@ -184,7 +184,19 @@ class CompiledModel:
         return InferRequest(self._model)
 
     def create_generator(self) -> _core.Generator:
-        return self._model.create_generator()
+        return _core.create_generator(self._model)
+
+    def create_engine(self, *, step_rows: int = 512, max_sequences: int = 256, prefix_caching: bool = True) -> "Engine":
+        return Engine(self, step_rows=step_rows, max_sequences=max_sequences, prefix_caching=prefix_caching)
+
+
+class Engine(_core.Engine):
+    """Generates for many requests at once, by continuous batching. The options are those of nibble/engine.hpp."""
+
+    def __init__(
+        self, model: CompiledModel, *, step_rows: int = 512, max_sequences: int = 256, prefix_caching: bool = True
+    ) -> None:
+        super().__init__(model._model, step_rows, max_sequences, prefix_caching)
 
 
 class Core:

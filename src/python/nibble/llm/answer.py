@@ -36,7 +36,7 @@ class Answer:
         )
 
     def generation_options(self, sampling: Sampling, context: int) -> dict[str, Any]:
-        """The keywords of Generator.generate."""
+        """The keywords of Engine.add."""
         room, wanted = context - self._prompt_tokens, sampling.max_new_tokens
         if wanted is None and self._max_length and self._max_length > self._prompt_tokens:
             wanted = self._max_length - self._prompt_tokens

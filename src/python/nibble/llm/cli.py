@@ -5,12 +5,13 @@ import contextlib
 import os
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import nibble
 from nibble.llm import terminal
-from nibble.llm.engine import Engine
+from nibble.llm.engine import DEFAULT_MAX_SEQUENCES, DEFAULT_PREFILL_CHUNK, Engine
 from nibble.llm.folder import locate
-from nibble.llm.settings import Sampling, context_length, recommended_sampling, refuse_unsupported
+from nibble.llm.settings import Sampling, context_length, recommended_sampling, warn_of_unsupported
 from nibble.llm.text import Vocabulary
 
 INTERRUPTED = 130
@@ -18,6 +19,12 @@ INTERRUPTED = 130
 
 def count(text: str) -> int:
     if not 0 <= int(text) < 2**31:
+        raise ValueError(text)
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if count(text) == 0:
         raise ValueError(text)
     return int(text)
 
@@ -32,6 +39,13 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+class QueueLimit(argparse.Action):
+    """--max-queue without --max-sequences bounds the whole load, so it takes away the latter's default."""
+
+    def __call__(self, _: object, args: argparse.Namespace, value: object, __: object = None) -> None:
+        args.max_queue, args.default_max_sequences = value, None
+
+
 def make_parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("model", metavar="MODEL", help="a folder that optimum-cli exported, or a Hugging Face id")
@@ -39,6 +53,10 @@ def make_parser() -> argparse.ArgumentParser:
     common.add_argument("--precision", choices=["auto", "f32"])
     common.add_argument("--cache-dir", help="for built kernels, or 'none'; default: ~/.cache/nibble")
     common.add_argument("--context", type=count, help="the most tokens of prompt and answer; default: the model's")
+    common.add_argument(
+        "--kv-cache-tokens", type=positive, help="for all requests together; default: what the device can spare"
+    )
+    common.add_argument("--kv-cache-type", metavar="TYPE", help="f32, f16, or u8 for half of f16's memory")
     common.add_argument(
         "--special-tokens-in-messages", action="store_true", help="let a message that spells a special token make it"
     )
@@ -49,9 +67,6 @@ def make_parser() -> argparse.ArgumentParser:
     sampling.add_argument("--top-p", type=float)
     sampling.add_argument("--repetition-penalty", type=float)
     sampling.add_argument("--seed", type=int, help="default: a new one for each answer")
-    sampling.add_argument(
-        "--ignore-setting", action="append", default=[], metavar="NAME", help="an unsupported one of that file"
-    )
 
     parser = argparse.ArgumentParser(prog="nibble-llm", description=__doc__)
     parser.add_argument("--version", action="version", version=nibble.__version__)
@@ -67,7 +82,24 @@ def make_parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     serve.add_argument("--port", type=count, default=8000, help="default: %(default)s")
     serve.add_argument("--api-key", default=os.environ.get("NIBBLE_API_KEY"), help="default: $NIBBLE_API_KEY, or none")
-    serve.add_argument("--max-queue", type=count, default=32, help="requests that may wait; default: %(default)s")
+    serve.add_argument(
+        "--max-sequences", type=positive, help=f"requests that run at once; default: {DEFAULT_MAX_SEQUENCES}"
+    )
+    serve.set_defaults(default_max_sequences=DEFAULT_MAX_SEQUENCES)
+    serve.add_argument(
+        "--max-queue",
+        type=count,
+        default=32,
+        action=QueueLimit,
+        help="requests that may wait beyond those; default: %(default)s. "
+        "Given without --max-sequences, the server takes this many requests and one more",
+    )
+    serve.add_argument(
+        "--prefill-chunk",
+        type=positive,
+        default=DEFAULT_PREFILL_CHUNK,
+        help="the most tokens in one step, which other answers wait for; default: %(default)s",
+    )
     serve.add_argument("--max-request-bytes", type=count, default=1 << 20, help="default: %(default)s")
     serve.add_argument(
         "--request-timeout", type=seconds, default=20, help="seconds for a request to arrive; default: %(default)s"
@@ -94,20 +126,26 @@ def check_server_options(args: argparse.Namespace, vocabulary: Vocabulary) -> No
         print(f"nibble-llm: only /v1/completions will answer, since {problem}", file=sys.stderr)
 
 
+def make_engine(args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int) -> Engine:
+    options = {name: getattr(args, name) for name in ("precision", "cache_dir", "kv_cache_tokens", "kv_cache_type")}
+    model = nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
+    if args.command != "serve":
+        return Engine(model, vocabulary, context)
+    sequences = args.max_sequences or args.default_max_sequences
+    return Engine(model, vocabulary, context, args.max_queue, max_sequences=sequences, prefill_chunk=args.prefill_chunk)
+
+
 def run(args: argparse.Namespace) -> int:
     folder = locate(args.model)
     vocabulary = Vocabulary(folder, args.special_tokens_in_messages)
     sampling = recommended_sampling(folder).but(**{field.name: getattr(args, field.name) for field in fields(Sampling)})
     sampling.check()
-    refuse_unsupported(folder, sampling.temperature > 0 or args.command == "serve", args.ignore_setting)
+    warn_of_unsupported(folder, sampling.temperature > 0 or args.command == "serve")
     if (context := args.context or context_length(folder)) < 2:
         raise nibble.Error(f"a context length of {context} leaves no room for a prompt and an answer")
     if args.command == "serve":
         check_server_options(args, vocabulary)
-    model = nibble.Core().compile_model(
-        folder, args.device, precision=args.precision, cache_dir=args.cache_dir, progress=terminal.ProgressBars()
-    )
-    engine = Engine(model, vocabulary, context, getattr(args, "max_queue", 0))
+    engine = make_engine(args, folder, vocabulary, context)
     with contextlib.closing(engine):
         if args.command == "serve":
             from nibble.llm.server import Settings, serve

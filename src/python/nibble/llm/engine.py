@@ -1,15 +1,17 @@
-"""Answers prompts one after another, on a thread of its own, so that its callers stay free to stop them."""
+"""Turns prompts into requests of a nibble.Engine, and its events into text. A thread of its own does the stepping."""
 
 import threading
-from collections import deque
+import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nibble import CompiledModel, Core, Error
+from nibble import CompiledModel, Core, EngineEvent, Error, OutOfMemory
 from nibble.llm.answer import Answer, TextOptions
 from nibble.llm.settings import DEFAULT_CONTEXT, Sampling, context_length, recommended_sampling
 from nibble.llm.text import Vocabulary
+from nibble.llm.warm_up import PROBE, warm_up
 
 __all__ = [
     "DEFAULT_CONTEXT",
@@ -24,6 +26,7 @@ __all__ = [
     "recommended_sampling",
 ]
 
+DEFAULT_MAX_SEQUENCES, DEFAULT_PREFILL_CHUNK = 256, 512
 SECONDS_BETWEEN_PROBES = 1
 
 
@@ -32,7 +35,7 @@ class QueueFull(Error):
 
 
 class PromptTooLong(Error):
-    """The prompt leaves no room in the model's context."""
+    """The prompt leaves no room in the model's context, or in the KV cache."""
 
 
 @dataclass(frozen=True)
@@ -53,33 +56,82 @@ class Job:
     sampling: Sampling
     stops: Sequence[str]
     emit: Callable[[Event], object]
-    """Gets pieces of text, and last a Summary or an exception. It may be called on any thread."""
+    """Gets pieces of text, and last a Summary or an exception. It runs on the engine's thread, so all jobs wait."""
     cancelled: bool = False
     answering: bool = False
     text_options: TextOptions = field(default_factory=TextOptions)
+    flush: Callable[[], object] | None = None
+    """Called after a step's events have all been emitted, and only once for all the jobs that share it."""
+
+
+@dataclass
+class _Request:
+    job: Job
+    answer: Answer
+    start: float = field(default_factory=time.perf_counter)
+    times: list[float] = field(default_factory=list)
+
+    def take(self, event: EngineEvent, now: float) -> Summary | Exception | None:
+        """Emits the event's text. Returns how the job has ended, if it has."""
+        job, answer, token = self.job, self.answer, event.token
+        if token is not None and not job.cancelled:
+            job.answering = True
+            self.times.append(now - self.start)
+            if text := answer.push(token):
+                job.emit(text)
+        if event.end is None and not answer.stopped:
+            return None
+        if not job.cancelled and (error := event.error) is not None:
+            return error
+        if rest := answer.finish():
+            job.emit(rest)
+        reason: Literal["stop", "length", "cancelled"]
+        reason = "stop" if answer.stopped else "cancelled" if job.cancelled else "length"
+        return Summary(reason, len(job.prompt), event.cached_tokens, self.times)
 
 
 class Engine:
-    def __init__(self, model: CompiledModel, vocabulary: Vocabulary, context: int, queue_limit: int = 0) -> None:
-        """Beside the prompt that is being answered, up to `queue_limit` may wait."""
+    def __init__(
+        self,
+        model: CompiledModel,
+        vocabulary: Vocabulary,
+        context: int,
+        queue_limit: int = 0,
+        *,
+        max_sequences: int | None = None,
+        prefill_chunk: int = DEFAULT_PREFILL_CHUNK,
+    ) -> None:
+        """Up to `max_sequences` jobs run at once, and `queue_limit` more may wait.
+
+        Without `max_sequences` it holds `queue_limit` + 1 jobs in all, and runs up to 256 of them at once.
+        """
         self.vocabulary, self.context = vocabulary, context
         self.device = Core().get_device_info(model.device).name
-        self._queue_limit = queue_limit
+        self._capacity = queue_limit + (1 if max_sequences is None else max_sequences)
+        if max_sequences is None:
+            max_sequences = min(self._capacity, DEFAULT_MAX_SEQUENCES)
+        self._prefill_chunk = prefill_chunk
         self._vocabulary_size = (model.output().shape or [0])[-1]
-        self._generator = model.create_generator()
-        # Builds the kernels of one token now, so that no answer stalls after its first word.
-        self._generator.generate([0], max_new_tokens=2)
+        self._engine = model.create_engine(step_rows=prefill_chunk, max_sequences=max_sequences)
+        self.batching = self._engine.batching()
+        """Whether jobs share steps or take turns, and why."""
+        self.takes_turns = self.batching.startswith("Requests take turns")
+        long_prompt = [self._vocabulary_size - 1] * min(prefill_chunk, context - 1)
+        warm_up(self._engine, 1 if self.takes_turns else max_sequences, long_prompt)
         self.failure: str | None = None
         """Why the device cannot generate at all, while that is so."""
+        self._probe: int | None = None
         self._closed = False
-        self._jobs: deque[Job] = deque()
+        self._requests: dict[int, _Request] = {}
+        self._numbers: dict[Job, int] = {}
+        self._stepping = False
         self._changed = threading.Condition()
         threading.Thread(target=self._serve, daemon=True).start()
 
     @property
     def load(self) -> int:
         """The jobs that are running or waiting."""
-        return len(self._jobs)
+        return len(self._requests)
 
     def submit(self, job: Job) -> None:
         if not job.prompt or not 0 <= min(job.prompt) <= max(job.prompt) < self._vocabulary_size:
@@ -89,74 +141,87 @@ class Engine:
                 f"the prompt has {len(job.prompt)} tokens and is too long: "
                 f"the model's context length is {self.context}, the answer included"
             )
+        answer = Answer(self.vocabulary, job.prompt, job.stops, job.text_options)
+        options = answer.generation_options(job.sampling, self.context)
         with self._changed:
-            if len(self._jobs) > self._queue_limit:
-                raise QueueFull(f"the queue is full: {self._queue_limit} requests are waiting")
-            self._jobs.append(job)
+            if self.load >= self._capacity:
+                raise QueueFull(f"the queue is full: {self.load} requests are running or waiting")
+            try:
+                number = self._engine.add(job.prompt, prefill_chunk=self._prefill_chunk, **options)
+            except OutOfMemory as error:
+                raise PromptTooLong(str(error)) from error
+            self._requests[number], self._numbers[job] = _Request(job, answer), number
+            if job.cancelled:
+                self._engine.cancel(number)
             self._changed.notify_all()
 
     def cancel(self, job: Job) -> None:
+        """The next step ends it. What it has computed stays cached."""
         with self._changed:
             job.cancelled = True
-            if job in self._jobs and job is not self._jobs[0]:
-                self._jobs.remove(job)
-                job.emit(Summary("cancelled", len(job.prompt)))
-            elif job in self._jobs and not job.answering:
-                # This empties the KV cache, so once tokens flow the next one ends the job instead.
-                self._generator.cancel()
+            if job in self._numbers:
+                self._engine.cancel(self._numbers[job])
 
     def close(self) -> None:
         """Cancels every job, and waits until the device is idle."""
         with self._changed:
             self._closed = True
-            for job in reversed(list(self._jobs)):
+            for job in self._numbers:
                 self.cancel(job)
-            self._changed.wait_for(lambda: not self._jobs)
+            self._changed.wait_for(lambda: self._engine.idle() and not self._stepping)
 
     def _serve(self) -> None:
         while True:
             with self._changed:
-                probes = self.failure is not None and not self._closed
-                self._changed.wait_for(lambda: self._jobs, SECONDS_BETWEEN_PROBES if probes else None)
-                job = self._jobs[0] if self._jobs else None
-            if job is None:
-                self._probe()
-                continue
-            stopped = Summary("cancelled", len(job.prompt))
-            outcome: Event
-            try:
-                outcome = stopped if job.cancelled else self._answer(job)
-            except Exception as error:
-                outcome = stopped if job.cancelled else error
-            if isinstance(outcome, Exception):
-                job.answering = True  # So that cancelling the job leaves the probe alone.
-                self._probe()
-            with self._changed:
-                self._jobs.popleft()
-                job.emit(outcome)
+                self._stepping = False
                 self._changed.notify_all()
+                probes = self.failure is not None and not self._closed
+                self._changed.wait_for(lambda: not self._engine.idle(), SECONDS_BETWEEN_PROBES if probes else None)
+                self._stepping = True
+            if self.failure is not None and not self._closed:
+                self._start_probe()
+            while not self._engine.idle():
+                self._deliver(self._engine.step())
 
-    def _probe(self) -> None:
-        """Tells a lost device from a prompt that failed on its own, such as by needing too much memory."""
+    def _deliver(self, events: list[EngineEvent]) -> None:
+        now, flushes = time.perf_counter(), set()
+        with self._changed:  # `submit` may not have filed its request yet.
+            requests = [self._requests.get(event.request) for event in events]
+        for event, request in zip(events, requests, strict=True):
+            self._watch_device(event)
+            if request is None:
+                continue
+            flushes.add(request.job.flush)
+            try:
+                outcome = request.take(event, now)
+            except Exception as error:
+                outcome = error
+            if outcome is not None:
+                self._end(event.request, outcome)
+        for flush in filter(None, flushes):
+            flush()
+
+    def _end(self, number: int, outcome: Summary | Exception) -> None:
+        with self._changed:
+            self._engine.cancel(number)  # It knows nothing of stop strings.
+            if (request := self._requests.pop(number, None)) is None:
+                return
+            self._numbers.pop(request.job, None)
         try:
-            self._generator.generate([0], max_new_tokens=1)
+            request.job.emit(outcome)
+        except Exception:  # The other jobs go on.
+            traceback.print_exc()
+
+    def _watch_device(self, event: EngineEvent) -> None:
+        """Tells a lost device from a request that failed on its own: only then does the probe fail too."""
+        if event.token is not None:
             self.failure = None
-        except Exception as error:
-            self.failure = str(error)
+        if event.request == self._probe:
+            self._probe, error = None, event.error
+            self.failure = None if error is None or isinstance(error, OutOfMemory) else str(error)
+        elif event.end == "failed":
+            self._start_probe()
 
-    def _answer(self, job: Job) -> Summary:
-        answer = Answer(self.vocabulary, job.prompt, job.stops, job.text_options)
-
-        def on_token(token: int) -> bool:
-            job.answering, self.failure = True, None
-            if text := answer.push(token):
-                job.emit(text)
-            return not (job.cancelled or answer.stopped)
-
-        options = answer.generation_options(job.sampling, self.context)
-        generation = self._generator.generate(job.prompt, on_token=on_token, **options)
-        if rest := answer.finish():
-            job.emit(rest)
-        reason: Literal["stop", "length", "cancelled"]
-        reason = "stop" if answer.stopped else "cancelled" if job.cancelled else "length"
-        return Summary(reason, len(job.prompt), generation.reused_tokens, generation.times)
+    def _start_probe(self) -> None:
+        if self._probe is None:
+            self._probe = self._engine.add(PROBE, max_new_tokens=1)

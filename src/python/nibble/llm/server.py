@@ -1,7 +1,8 @@
 """OpenAI's routes for one model."""
 
 import asyncio
-import contextlib
+import functools
+import gc
 import json
 import sys
 import time
@@ -18,8 +19,12 @@ from nibble.llm import connections, protocol
 from nibble.llm.engine import Engine, Event, Job, PromptTooLong, QueueFull, Sampling, Summary
 from nibble.llm.fields import UnknownFields
 from nibble.llm.guard import Guard, refusal
+from nibble.llm.mailroom import Mailroom
 from nibble.llm.protocol import Json
 from nibble.llm.text import Vocabulary
+
+# How long the engine's thread waits for the GIL, while the device runs out of work. Python's default is 5 ms.
+GIL_SWITCH_SECONDS = 0.0003
 
 
 class ShuttingDown(Error):
@@ -59,8 +64,19 @@ async def whole_reply(events: "asyncio.Queue[Event]", reply: protocol.Reply) -> 
 
 async def chunks(events: "asyncio.Queue[Event]", reply: protocol.Reply, with_usage: bool) -> AsyncIterator[str]:
     yield event_line(reply.chunk("", first=True))
-    while isinstance(event := await events.get(), str):
-        yield event_line(reply.chunk(event))
+    # Chunks differ only in their text, which is their last string.
+    before, _, after = event_line(reply.chunk("?")).rpartition('"?"')
+    event: Event = ""
+    while isinstance(event, str):
+        # When the loop or the client falls behind, one chunk takes all the text that has come.
+        text, event = "", await events.get()
+        while isinstance(event, str):
+            text += event
+            if events.empty():
+                break
+            event = events.get_nowait()
+        if text:
+            yield before + json.dumps(text) + after
     if isinstance(event, Summary):
         yield event_line(reply.chunk("", event)) + (event_line(reply.usage_chunk(event)) if with_usage else "")
     else:
@@ -97,6 +113,7 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
     card = {"id": settings.model_name, "object": "model", "created": int(time.time()), "owned_by": "nibble"}
     unknown_fields = UnknownFields()
     watchers: dict[asyncio.Task[None], Job] = {}
+    mailroom_of = functools.cache(Mailroom)
     ending = False
 
     def end_answers() -> None:
@@ -104,8 +121,9 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
         ending = True
         for job in watchers.values():
             job.emit(ShuttingDown())
-        for job in reversed(watchers.values()):
             engine.cancel(job)
+            if job.flush:
+                job.flush()
 
     app.state.end_answers = end_answers
 
@@ -119,14 +137,10 @@ def make_app(engine: Engine, settings: Settings) -> FastAPI:
         if ending:
             return refusal(503, str(ShuttingDown()), "shutting_down")
         unknown_fields.log(request.model_extra or {})
-        loop = asyncio.get_running_loop()
+        mailroom = mailroom_of(asyncio.get_running_loop())
         events: asyncio.Queue[Event] = asyncio.Queue()
-
-        def emit(event: Event) -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed, as the server shuts down.
-                loop.call_soon_threadsafe(events.put_nowait, event)
-
-        job = Job(prompt, request.sampling(settings.sampling), request.stops, emit, text_options=request.text_options)
+        sampling, emit = request.sampling(settings.sampling), functools.partial(mailroom.post, events)
+        job = Job(prompt, sampling, request.stops, emit, text_options=request.text_options, flush=mailroom.flush)
         engine.submit(job)
         watcher = asyncio.create_task(cancel_on_disconnect(connection, job))
         watchers[watcher] = job
@@ -172,5 +186,9 @@ def serve(engine: Engine, settings: Settings, host: str, port: int) -> None:
     listener = connections.listen(host, port)
     address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     app = make_app(engine, settings)
+    if engine.takes_turns:
+        print(f"nibble-llm: {engine.batching}", file=sys.stderr)
+    sys.setswitchinterval(GIL_SWITCH_SECONDS)
+    gc.freeze()  # A full collection would walk the imported modules, and hold up every answer for several steps.
     print(f"Serving {settings.model_name} on {engine.device} at http://{address}/v1", file=sys.stderr, flush=True)
     connections.Server(app, settings.request_timeout, settings.shutdown_timeout, app.state.end_answers).run([listener])

@@ -1,6 +1,7 @@
 """What a model's publisher says about generating with it, read as transformers reads it."""
 
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -158,14 +159,12 @@ def recommended_sampling(folder: Path) -> Sampling:
     return sampling.but(temperature=config.temperature, top_k=max(config.top_k, 0), top_p=config.top_p or SMALLEST)
 
 
-def refuse_unsupported(folder: Path, may_sample: bool, ignored: Collection[str] = ()) -> None:
+def warn_of_unsupported(folder: Path, may_sample: bool) -> None:
     config = generation_config(folder)
     unsupported = UNSUPPORTED | (UNSUPPORTED_IN_SAMPLING if config.do_sample and may_sample else {})
-    if names := [name for name in asking_for(config.model_extra or {}, unsupported) if name not in ignored]:
-        raise Error(
-            f"{_generation_file(folder)} sets {' and '.join(names)}, which Nibble does not support. "
-            f"To answer without, add {' '.join(f'--ignore-setting {name}' for name in names)}"
-        )
+    if names := asking_for(config.model_extra or {}, unsupported):
+        cause = f"{_generation_file(folder)} sets {' and '.join(names)}, which Nibble does not support"
+        print(f"nibble-llm: warning: {cause} and answers without", file=sys.stderr)
 
 
 def context_length(folder: Path) -> int:

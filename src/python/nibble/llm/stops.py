@@ -15,6 +15,7 @@ class Stops:
         self._stops: dict[bool, list[str]] = {False: [], True: []}
         for stop in filter(None, stops):
             self._stops[any(spelling in stop for spelling in special)].append(stop)
+        self._first_characters = {stop[0] for stop in stops if stop}
         self._keep = keep
         self._held: list[tuple[str, bool]] = []
         self.found = False
@@ -22,6 +23,8 @@ class Stops:
     def push(self, text: str, hidden: bool = False) -> str:
         if hidden and not any(text in stop for stop in self._stops[True]):
             return ""
+        if not (hidden or self._held) and self._first_characters.isdisjoint(text):
+            return text
         self._held += [(char, hidden) for char in text]
         matches, undecided = [], [len(self._held)]
         for sees_hidden, stops in self._stops.items():

@@ -15,6 +15,8 @@ from nibble.llm.template import ChatTemplate, Message, find_template
 from nibble.llm.tokenizer import ModelTokenizer, special_token_names
 
 LONGEST_CHARACTER = 4
+INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+"""What `Vocabulary.decode` gives for a part of a character."""
 
 
 def load_tokenizer(path: Path) -> Any:  # noqa: ANN401
