@@ -154,13 +154,15 @@ Term TextFlow::summarise(const Node& node, const Entry& entry) {
     if (reduce != nullptr) ahead = &node;
   }
 
+  if ((appends || has_rows(entry)) && element->has(mentions::step) && !has_state && blame.node == nullptr)
+    element = terms.by_cases(element, mentions::step);
   const bool is_data = element->has(mentions::data | mentions::state) || node.as<Result>() != nullptr;
   if (!appends && !(is_data && has_rows(entry))) {
     if (!element->has(mentions::step | mentions::state)) blame = {};
     return element;
   }
   if (has_state && (blame.node == nullptr || blame.may_be_carried)) return settle(node, element);
-  if (element->has(mentions::step) && blame.node == nullptr) element = terms.by_cases(element, mentions::step);
+
   if (!element->has(mentions::step | mentions::state)) return settle(node, element);
   if (blame.node == nullptr) condemn(node, reads_step);
   return appends ? unsettled(node) : element;

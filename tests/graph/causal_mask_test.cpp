@@ -1,4 +1,6 @@
+#include "graph/evaluation.hpp"
 #include "graph/primitives/attention.hpp"
+#include "graph/primitives/sources.hpp"
 #include "tests/support/language_model.hpp"
 
 namespace nibble::test {
@@ -239,6 +241,51 @@ class RandomMask {
   M& m_;
   Random random_;
 };
+
+/// The elements of an unfused model's mask for a step of one text without padding, computed on the host.
+Floats mask_of(const graph::Graph& plain, std::int64_t length, std::int64_t past, std::int64_t tokens) {
+  const auto shape = [&](const graph::Node& node, graph::Operands) -> std::optional<Shape> {
+    if (node.as<graph::ReadValue>() != nullptr) return Shape{1, 1, past, M::width};
+    if (node.as<graph::Parameter>() == nullptr || node.shape->empty()) return std::nullopt;
+    if (node.shape->size() == 1) return Shape{1};
+    return Shape{1, &node == plain.inputs[1].node ? past + tokens : tokens};
+  };
+  const auto value = [&](graph::Value of) {
+    if (of->name == "text_length") return integers({}, {length});
+
+    return of.node == plain.inputs[1].node ? filled({1, past + tokens}, 1, i64) : Tensor();
+  };
+  graph::Evaluation step(plain, {shape, value});
+  for (const graph::Node* node : plain.nodes()) {
+    step.infer(*node);
+    if (node->as<graph::Attention>() != nullptr)
+      return step.value(node->inputs[graph::Attention::mask_input]).to_floats();
+  }
+  return {};
+}
+
+TEST(Masks, RandomOnesDoWhatIsProvedOfThem) {
+  constexpr std::int64_t length = 90;
+  for (std::uint64_t seed = 100; seed < 400; ++seed) {
+    const fs::path path = write_language_model([&](M& m) { return m.layer(m.embedded, RandomMask(m, seed).mask()); });
+    const std::string rule = rule_of(path);
+    const graph::Graph plain = compiled_graph(path, false);
+    if (rule == "tensor" && !plain.step_rules.cannot_cut.empty()) continue;
+    const std::int64_t window = rule == "tensor" ? 0 : std::stoi(rule.substr(rule.find(' ')));
+    const Floats whole = mask_of(plain, length, 0, length);
+    for (const auto& [past, tokens] :
+         {std::pair<std::int64_t, std::int64_t>{0, length}, {0, 1}, {7, 30}, {length - 1, 1}}) {
+      Floats expected;
+      for (std::int64_t query = past; query < past + tokens; ++query) {
+        for (std::int64_t key = 0; key < past + tokens; ++key) {
+          const bool seen = key <= query && (window == 0 || query - key < window);
+          expected.push_back(rule == "tensor" ? whole[query * length + key] : seen ? 0 : -65504);
+        }
+      }
+      ASSERT_EQ(mask_of(plain, length, past, tokens), expected) << "seed " << seed << ", " << rule;
+    }
+  }
+}
 
 TEST(Masks, RandomOnesGiveTheSameResultsFusedAndUnfused) {
   std::map<bool, int> counts;

@@ -140,6 +140,12 @@ const std::vector<Case> cases{
        const Port table = m.slice(m.ir.constant(Random(3).tensor(f32, {128, M::width})), m.integer(0), m.total, 0);
        return m.layer(m.op("Add", {m.embedded, m.op("Gather", {table, m.positions, m.integer(0)})}));
      }},
+    {"sliced_table_read_by_fused_attention", Cuts::anywhere, "KV cache's length",
+     [](M& m) {
+       const Port table = m.slice(m.ir.constant(Random(3).tensor(f32, {128, M::width})), m.integer(0), m.total, 0);
+       const Port rows = m.op("Gather", {table, m.positions, m.integer(0)});
+       return m.attend(m.embedded, rows, rows, m.additive(m.causal()));
+     }},
     {"positions_counted_in_the_mask", Cuts::anywhere, "attention_mask",
      [](M& m) {
        const Port counts = m.slice(m.op("CumSum", {m.attention_mask, m.integer(1)}), m.past, m.total, 1);
