@@ -80,9 +80,11 @@ class Server(uvicorn.Server):
         """After a signal, answers get `grace` seconds to finish, and then `end_answers` is called."""
         connection = type("Connection", (Connection,), {"patience": patience})
         limit = math.ceil(grace) + 2 * SECONDS_FOR_LAST_EVENTS
-        super().__init__(
-            uvicorn.Config(app, http=connection, ws="none", log_level="warning", timeout_graceful_shutdown=limit)
+        # uvicorn would take uvloop if it is installed. asyncio hands the GIL to the engine's thread at every write.
+        config = uvicorn.Config(
+            app, loop="asyncio", http=connection, ws="none", log_level="warning", timeout_graceful_shutdown=limit
         )
+        super().__init__(config)
         self._grace, self._end_answers = grace, end_answers
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
