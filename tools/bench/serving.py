@@ -1,37 +1,54 @@
-"""Measures what serving costs: decoding through `nibble-llm serve`, streamed to a client, beside the bare token loop.
+"""Measures what serving costs: `nibble-llm serve` streaming to many clients, beside the bare engine under that load.
 
-    python serving.py MODEL_DIR [--device GPU] [--tokens 256]
+    python serving.py MODEL_DIR [--device GPU] [--clients 1,8,32] [--context 512] [--tokens 256]
 
-The two take turns and must give the same text; each figure is the median of the rounds. A folder without a tokenizer,
-as `nibble bench --synthetic NAME FOLDER` leaves it, is served with a word for each token.
+All clients ask at once, with random prompts that share nothing. "Decoding" is their tokens/s together while all of
+them get tokens, and "in all" includes the prompts. Each figure is the median of the rounds, after one to warm up.
+A folder without a tokenizer, as `nibble bench --synthetic NAME FOLDER` leaves it, is served with a word for each token.
 """
 
 import argparse
+import bisect
+import contextlib
+import itertools
 import json
+import math
+import random
 import re
+import selectors
+import shutil
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import nibble
 from nibble.llm.text import TextStream, Vocabulary
 
-PROMPT = "The numbers from one to a thousand are one, two, three, four,"
-ROUNDS = 9
-WORDS = 152064
+
+@dataclass
+class Answer:
+    pieces: list[str] = field(default_factory=list)
+    arrivals: list[tuple[float, float]] = field(default_factory=list)
+    """The seconds since the clients asked, and how many tokens came then."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
 
 
-def with_tokenizer(model: Path, scratch: Path) -> Path:
+def with_tokenizer(model: Path, scratch: Path, size: int) -> Path:
     if (model / "tokenizer.json").exists():
         return model
     for path in model.iterdir():
         (scratch / path.name).symlink_to(path.resolve())
-    words = {f"w{token}": token for token in range(WORDS)}
-    # Not token 0: the server warms up with it, and would reuse what other kernels computed, with other roundings.
+    words = {f"w{token}": token for token in range(size)}
     description = {
         "version": "1.0",
         "pre_tokenizer": {"type": "Whitespace"},
@@ -41,60 +58,139 @@ def with_tokenizer(model: Path, scratch: Path) -> Path:
     return scratch
 
 
-def served_answer(url: str, tokens: int) -> tuple[str, int, float]:
-    """The text, its tokens and their number a second."""
-    body = {"prompt": PROMPT, "max_tokens": tokens, "temperature": 0, "repetition_penalty": 1}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
-    request = urllib.request.Request(
-        f"{url}/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
-    with urllib.request.urlopen(request) as response:
-        chunks = [(time.perf_counter(), line) for line in response if line.startswith(b"data: {")]
-    events = [json.loads(line[6:]) for _, line in chunks]
-    text = "".join(choice["text"] for event in events for choice in event["choices"])
-    count = int(events[-1]["usage"]["completion_tokens"])
-    return text, count, (count - 1) / (chunks[-1][0] - chunks[1][0])  # The first chunk holds no token.
-
-
-def address_of(server: "subprocess.Popen[str]") -> str:
-    for line in server.stderr or []:
-        print(line, end="", file=sys.stderr)
-        if found := re.search(r"http://\S+", line):
-            return found[0]
-    sys.exit("the server did not start")
-
-
-def measure(model: Path, device: str, tokens: int) -> None:
-    vocabulary = Vocabulary(model)
-    prompt = vocabulary.encode(PROMPT)
-    command = [sys.executable, "-m", "nibble.llm", "serve", str(model), "--device", device, "--port", "0"]
-    bare, served = [], []
+@contextlib.contextmanager
+def serving(folder: Path, *options: str) -> Iterator[int]:
+    """The server's port."""
+    command = [sys.executable, "-m", "nibble.llm", "serve", str(folder), "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
-            url = address_of(server)
-            generator = nibble.Core().compile_model(model, device).create_generator()
-            for _ in range(ROUNDS):
-                text, count, speed = served_answer(url, tokens)
-                answer = generator.generate(prompt, max_new_tokens=count)
-                stream = TextStream(vocabulary, prompt)
-                if text != "".join(map(stream.push, answer.tokens)) + stream.finish():
-                    sys.exit("the served text differs from the bare loop's")
-                served.append(speed)
-                bare.append((count - 1) / (answer.times[-1] - answer.times[0]))
+            for line in server.stderr or []:
+                print(line, end="", file=sys.stderr)
+                if found := re.search(r"http://\S+:(\d+)/v1", line):
+                    threading.Thread(target=shutil.copyfileobj, args=(server.stderr, sys.stderr), daemon=True).start()
+                    yield int(found[1])
+                    return
+            sys.exit("the server did not start")
         finally:
             server.terminate()
-    alone, through = statistics.median(bare), statistics.median(served)
-    print(f"{count} tokens: {alone:.1f} tokens/s bare, {through:.1f} served; that costs {1 - through / alone:.1%}")
+
+
+def bare_answers(engine: nibble.Engine, vocabulary: Vocabulary, prompts: list[list[int]], tokens: int) -> list[Answer]:
+    steps, start = [], time.perf_counter()
+    streams = {engine.add(prompt, max_new_tokens=tokens): TextStream(vocabulary, prompt) for prompt in prompts}
+    while not engine.idle():
+        steps.append((engine.step(), time.perf_counter() - start))
+    answers = {request: Answer() for request in streams}
+    for events, seconds in steps:
+        for event in events:
+            if event.token is None:
+                sys.exit(f"a request failed: {event.error}")
+            answers[event.request].pieces.append(streams[event.request].push(event.token))
+            answers[event.request].arrivals.append((seconds, 1))
+    return list(answers.values())
+
+
+def exchange(port: int, bodies: list[bytes]) -> list[list[tuple[float, bytes]]]:
+    """What arrived for each request, and when. It parses nothing, so that the clients are never the limit."""
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Type: application/json"
+    replies: list[list[tuple[float, bytes]]] = [[] for _ in bodies]
+    with selectors.DefaultSelector() as selector, contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in bodies]
+        start = time.perf_counter()
+        for client, body, reply in zip(clients, bodies, replies, strict=True):
+            client.sendall(b"%b\r\nContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
+            selector.register(client, selectors.EVENT_READ, (client, reply))
+        while selector.get_map():
+            for key, _ in selector.select():
+                client, reply = key.data
+                if data := client.recv(1 << 16):
+                    reply.append((time.perf_counter() - start, data))
+                else:
+                    selector.unregister(client)
+    return replies
+
+
+def parse(reply: list[tuple[float, bytes]], vocabulary: Vocabulary, tokens: int) -> Answer:
+    whole = b"".join(data for _, data in reply)
+    ends = list(itertools.accumulate(len(data) for _, data in reply))
+    # The server never cuts an event between two of HTTP's chunks.
+    events = [(json.loads(found[1]), found.end()) for found in re.finditer(rb"data: (\{.*\})\n\n", whole)]
+    usage = events[-1][0].get("usage") if events else None
+    if not usage or usage["completion_tokens"] != tokens or usage["prompt_tokens_details"]["cached_tokens"] > 1:
+        sys.exit(f"a reply does not end with {tokens} tokens from a fresh prompt: {whole[-400:]!r}")
+    texts = [(choice["text"], end) for event, end in events for choice in event["choices"] if choice["text"]]
+    # A chunk does not say how many tokens it holds. Encoding tells: exactly for words, and nearly for other text.
+    counts = [len(vocabulary.encode(text, add_special_tokens=False)) for text, _ in texts]
+    times, scale = [reply[bisect.bisect_left(ends, end)][0] for _, end in texts], tokens / sum(counts)
+    return Answer([text for text, _ in texts], [(at, count * scale) for at, count in zip(times, counts, strict=True)])
+
+
+def served_answers(port: int, vocabulary: Vocabulary, prompts: list[list[int]], tokens: int) -> list[Answer]:
+    fields = {"max_tokens": tokens, "temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
+    stream = {"stream": True, "stream_options": {"include_usage": True}}
+    bodies = [json.dumps({"prompt": prompt, **fields, **stream}).encode() for prompt in prompts]
+    return [parse(reply, vocabulary, tokens) for reply in exchange(port, bodies)]
+
+
+def check(bare: list[Answer], served: list[Answer]) -> int:
+    """How many texts are the same. Requests that meet in other steps round differently, and part at a near tie."""
+    pairs = list(zip(bare, served, strict=True))
+    same = sum(own.text == other.text for own, other in pairs)
+    same_start = sum(other.text.startswith(next(filter(None, own.pieces))) for own, other in pairs)
+    if (len(pairs) == 1 and same == 0) or 2 * same_start < len(pairs):
+        sys.exit("the served texts differ from the bare engine's")
+    return same
+
+
+def rates(answers: list[Answer]) -> tuple[float, float]:
+    """Tokens/s while all are decoding, and in all."""
+    first, last = max(answer.arrivals[0][0] for answer in answers), min(answer.arrivals[-1][0] for answer in answers)
+    arrivals = [arrival for answer in answers for arrival in answer.arrivals]
+    decoded = sum(count for at, count in arrivals if first < at <= last)
+    return decoded / (last - first) if last > first else math.nan, sum(count for _, count in arrivals) / max(arrivals)[
+        0
+    ]
+
+
+def measure(args: argparse.Namespace, scratch: Path) -> None:
+    model = nibble.Core().compile_model(args.model, args.device)
+    size, most = (model.output().shape or [0])[-1], max(args.clients)
+    folder = with_tokenizer(args.model, scratch, size)
+    vocabulary, engine, draw = Vocabulary(folder), model.create_engine(max_sequences=most), random.Random(0)
+    # Not the first token or the last: the server warms up with those, and would reuse them.
+    usable = range(1, size - 1)
+    firsts = itertools.cycle(draw.sample(usable, len(usable)))
+    limits = "--context", str(args.context + args.tokens), "--max-sequences", str(most)
+    with serving(folder, "--device", args.device, *limits) as port:
+        print("clients | decoding: bare   served  share | in all: bare   served  share | same text | tokens a chunk")
+        for clients in args.clients:
+            rounds, same, chunks = [], 0, 0
+            for _ in range(1 + args.rounds):
+                prompts = [[next(firsts), *draw.choices(usable, k=args.context - 1)] for _ in range(clients)]
+                bare = bare_answers(engine, vocabulary, prompts, args.tokens)
+                served = served_answers(port, vocabulary, prompts, args.tokens)
+                same, chunks = same + check(bare, served), chunks + sum(len(answer.pieces) for answer in served)
+                rounds.append((*rates(bare), *rates(served)))
+            decoding, in_all, served_decoding, served_in_all = map(statistics.median, zip(*rounds[1:], strict=True))
+            answers = clients * len(rounds)
+            print(
+                f"{clients:7} | {decoding:14.1f} {served_decoding:8.1f} {served_decoding / decoding:6.1%} | "
+                f"{in_all:12.1f} {served_in_all:8.1f} {served_in_all / in_all:6.1%} | "
+                f"{f'{same}/{answers}':>9} | {answers * args.tokens / chunks:14.2f}",
+                flush=True,
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--device", default="")
-    parser.add_argument("--tokens", type=int, default=256)
-    args = parser.parse_args()
+    parser.add_argument("--clients", type=lambda text: [int(count) for count in text.split(",")], default=[1])
+    parser.add_argument("--context", type=int, default=512, help="the tokens of each prompt")
+    parser.add_argument("--tokens", type=int, default=256, help="the tokens of each answer")
+    parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
-        measure(with_tokenizer(args.model, Path(scratch)), args.device, args.tokens)
+        measure(parser.parse_args(), Path(scratch))
 
 
 if __name__ == "__main__":
