@@ -1,6 +1,7 @@
 // Comparisons with models that optimum-intel exported. NIBBLE_TEST_EXPORTS names the folder that tools/get-exports
 // fills.
 #include "base/npy.hpp"
+#include "src/plugin/settings.hpp"
 #include "tests/support/support.hpp"
 
 namespace nibble::test {
@@ -9,6 +10,66 @@ namespace {
 fs::path folder_from(const char* variable, const std::string& name) {
   const char* root = std::getenv(variable);
   return root != nullptr && fs::exists(fs::path(root) / name) ? fs::path(root) / name : fs::path();
+}
+
+struct Errors {
+  double exact, by_default;
+};
+
+/// As the tests below print them on PoCL 3.1.
+const std::map<std::string, Errors> measured{
+    {"smollm2", {2.9e-6, 6.7e-4}},
+    {"smollm2-cut", {4.9e-7, 7.9e-5}},
+    {"llama-asym", {2.0e-6, 4.1e-4}},
+    {"llama-sym", {2.1e-6, 4.0e-4}},
+    {"qwen2-asym", {1.5e-6, 2.2e-4}},
+    {"qwen2-sym", {1.6e-6, 2.3e-4}},
+    {"qwen3-asym", {2.1e-6, 4.0e-4}},
+    {"qwen3-sym", {2.2e-6, 4.0e-4}},
+    {"mistral-asym", {2.2e-6, 4.1e-4}},
+    {"phi3-asym", {2.5e-6, 4.8e-4}},
+    {"gemma2-asym", {1.4e-6, 2.8e-4}},
+    {"mixtral-asym", {2.0e-6, 4.1e-4}},
+    {"qwen3_moe-asym", {2.0e-6, 3.6e-4}},
+    {"2025/llama-asym", {2.0e-6, 4.1e-4}},
+    {"2025/qwen2-asym", {1.5e-6, 2.2e-4}},
+    {"2025/qwen3-asym", {2.1e-6, 4.0e-4}},
+    {"2025/mistral-asym", {2.2e-6, 4.1e-4}},
+    {"2025/phi3-asym", {2.5e-6, 4.8e-4}},
+    {"2025/gemma2-asym", {3.5e-6, 8.5e-4}},
+    {"minilm-fp16", {1.7e-6, 1.7e-6}},
+    {"minilm-int8", {1.6e-6, 1.6e-6}},
+    {"distilgpt2-fp16", {5.0e-7, 4.8e-5}},
+    {"distilgpt2-int8", {6.3e-7, 8.4e-5}},
+    {"t5-fp16", {5.3e-6, 1.1e-3}},
+    {"t5-int8", {4.3e-6, 5.3e-4}},
+    {"vit-fp16", {1.4e-6, 1.4e-6}},
+    {"vit-int8", {1.6e-6, 1.6e-6}},
+    {"resnet18-fp16", {1.6e-7, 1.6e-7}},
+    {"resnet18-int8", {3.9e-7, 3.9e-7}},
+    {"operations/convolution", {5.6e-8, 5.6e-8}},
+    {"operations/pooling", {0, 0}},
+    {"operations/normalisation", {7.2e-8, 7.2e-8}},
+    {"operations/movement", {0, 0}},
+    {"operations/indexing", {0, 0}},
+    {"operations/elementwise", {3.0e-5, 3.0e-5}},
+    {"operations/resampling", {4.8e-7, 4.8e-7}},
+    {"operations/sampling", {6.4e-7, 6.4e-7}},
+    {"operations/recurrent", {1.5e-7, 1.5e-7}},
+    {"operations/loops", {1.1e-7, 1.1e-7}},
+    {"samples", {2.4e-7, 2.4e-7}},
+};
+
+/// Three times what was measured. A GPU sums in another order and its tensor cores narrow more, so there a model may
+/// also have three times the H200's worst in docs/performance.md.
+Errors allowed_errors(const std::string& model) {
+  constexpr double f32_rounding = 3e-7;
+  constexpr Errors worst_on_h200{1.9e-6, 1.8e-3};
+  const selector::DeviceCaps device = open_runtime("", {})->caps();
+  const double exact = std::max(measured.at(model).exact, device.gpu ? worst_on_h200.exact : f32_rounding);
+  const bool on_tensor_cores = device.has_mma() && !model.starts_with("operations/");
+  return {3 * exact,
+          3 * std::max({exact, measured.at(model).by_default, on_tensor_cores ? worst_on_h200.by_default : 0})};
 }
 
 std::string test_name(const testing::TestParamInfo<std::string>& entry) {
@@ -39,11 +100,12 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   const std::int64_t prompt = std::ssize(tokens) - steps + 1;
   const double exact_error =
       relative_error(bench::forced_logits(Core().compile_model(path, "", exact()), tokens, prompt), expected);
-  EXPECT_LE(exact_error, 1e-4);
+  const Errors allowed = allowed_errors(GetParam());
+  EXPECT_LE(exact_error, allowed.exact);
 
   const CompiledModel model = Core().compile_model(path);
   const Tensor logits = bench::forced_logits(model, tokens, prompt);
-  EXPECT_LE(relative_error(logits, expected), 1e-2);
+  EXPECT_LE(relative_error(logits, expected), allowed.by_default);
   const auto best = [](const Tensor& rows, std::int64_t row) {
     const std::span values(rows.data<float>() + row * rows.get_shape()[1], rows.get_shape()[1]);
     return std::ranges::max_element(values) - values.begin();
@@ -110,6 +172,7 @@ class OtherExports : public testing::TestWithParam<std::string> {};
 TEST_P(OtherExports, MatchOpenVino) {
   const fs::path path = folder_from("NIBBLE_TEST_EXPORTS", GetParam());
   if (path.empty()) GTEST_SKIP() << "SKIPPED: there is no export of " << GetParam() << "; tools/get-exports makes them";
+  const Errors allowed = allowed_errors(GetParam());
   std::array<double, 2> largest{};
   ASSERT_FALSE(fs::is_empty(path / "cases"));
   for (const auto& entry : fs::directory_iterator(path / "cases")) {
@@ -119,7 +182,7 @@ TEST_P(OtherExports, MatchOpenVino) {
           Core().compile_model(path / (cases.filename().string() + ".xml"), "", narrows ? Options{} : exact());
       for (const auto& one : fs::directory_iterator(cases)) {
         const double error = error_of_case(model, one);
-        EXPECT_LE(error, narrows ? 1e-2 : 1e-4) << one;
+        EXPECT_LE(error, narrows ? allowed.by_default : allowed.exact) << one;
         largest[narrows] = std::max(largest[narrows], error);
       }
     }
@@ -146,7 +209,8 @@ TEST_P(IrSamples, GiveTheirExpectedOutputs) {
     request.set_tensor(file.path().stem(), read_npy(file));
   request.infer();
   for (const auto& file : fs::directory_iterator(folder / "expected"))
-    EXPECT_LE(relative_error(request.get_tensor(file.path().stem()), read_npy(file)), 1e-4) << file;
+    EXPECT_LE(relative_error(request.get_tensor(file.path().stem()), read_npy(file)), allowed_errors("samples").exact)
+        << file;
 }
 
 INSTANTIATE_TEST_SUITE_P(, IrSamples, testing::Values("scalar", "bert", "gpt2", "t5-encoder", "t5-decoder"), test_name);

@@ -19,6 +19,13 @@ constexpr std::int64_t forced_steps = 4;
 constexpr std::int64_t short_prompt = 4;
 constexpr float near_tie = 1.05F;
 
+/// About three times the worst error of any model in docs/performance.md, since the model may be anybody's.
+double allowed_error(const graph::Program& program) {
+  if (program.options().precision == Precision::f32) return 3e-5;
+  // Without tensor cores only the KV cache is narrowed.
+  return program.device().has_mma() ? 5e-3 : 3e-3;
+}
+
 Tensor read_output(ocl::Stream& stream, const Task& task, std::size_t port) {
   Tensor tensor(task.node->types[port], task.shape);
   stream.download(*task.outputs[port], tensor);
@@ -56,7 +63,7 @@ bool settle_near_tie(std::span<float> scores, std::span<const std::int32_t> chos
 
 LogitsCheck::LogitsCheck(const CompiledModel& model, std::span<const std::int64_t> contexts, std::int64_t chunk)
     : chunk_(chunk),
-      allowed_error_(model.impl().program->options().precision == Precision::f32 ? 1e-4 : 1e-2),
+      allowed_error_(allowed_error(*model.impl().program)),
       short_run_(record(model, short_prompt)) {
   for (const std::int64_t context : contexts) runs_.push_back(record(model, context));
 }
