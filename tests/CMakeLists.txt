@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-nibble_layer(tests DEPENDS nibble_tools GTest::gmock GTest::gtest OBJECT EXCLUDE "^(fuzz|example)/")
+nibble_layer(tests DEPENDS nibble_tools GTest::gmock GTest::gtest OBJECT EXCLUDE "^(fuzz|example|released)/")
 target_compile_options(nibble_tests PRIVATE -O0)
 target_precompile_headers(nibble_tests PRIVATE support/support.hpp)
 add_executable(nibble-tests)
@@ -12,6 +12,17 @@ gtest_discover_tests(nibble-tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" NO_P
 # In one process, since they share a program that a CPU takes a minute to build.
 add_test(NAME DecoderKernels COMMAND nibble-tests --gtest_filter=DecoderKernels.* WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 set_tests_properties(DecoderKernels PROPERTIES TIMEOUT 900 SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+
+# It sees what a user's program sees. Its initialisers leave out the fields that were added later.
+add_executable(released-tests released/api_test.cpp released/command_test.cpp released/fixtures.cpp released/tuning_test.cpp)
+target_include_directories(released-tests PRIVATE "${PROJECT_SOURCE_DIR}/include")
+target_compile_options(released-tests PRIVATE -O0 -Wno-missing-field-initializers -Wno-deprecated-declarations)
+target_link_libraries(released-tests PRIVATE nibble_shared nlohmann_json::nlohmann_json GTest::gmock GTest::gtest_main)
+add_dependencies(released-tests nibble)
+add_dependencies(nibble-tests released-tests)
+# In one process, which writes their language model once.
+add_test(NAME Released COMMAND released-tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+set_tests_properties(Released PROPERTIES TIMEOUT 900)
 
 # Without NIBBLE_SANITIZE the fuzzers are only listed, so that they are linted.
 foreach(reader IN ITEMS ir npy)
