@@ -7,6 +7,18 @@ build_folder=build
 
 say() { printf '== %s\n' "$*" >&2; }
 
+# The exit status of a step that failed only because something could not be downloaded (EX_TEMPFAIL).
+no_download=75
+
+# skip NAME REASON says that a check does not run. Where NIBBLE_TEST_MAY_SKIP is set, NAME must match it.
+skip() {
+  say "SKIPPING $1: $2"
+  [[ -v NIBBLE_TEST_MAY_SKIP ]] || return 0
+  grep -qP -e "$NIBBLE_TEST_MAY_SKIP" <<<"$1" && return 0
+  say "That is a failure, since NIBBLE_TEST_MAY_SKIP does not match it"
+  exit 1
+}
+
 install_packages() {
   local missing=() package sudo=()
   for package in "$@"; do
@@ -24,14 +36,19 @@ install_packages() {
 }
 
 # python_environment NAME makes sure that the packages of tools/requirements/NAME.txt are in a virtual environment of
-# their own, and prints its folder.
+# their own, and prints its folder. It returns $no_download if pip could not reach them.
 python_environment() {
   local folder=$downloads/python-$1 requirements=tools/requirements/$1.txt
   if ! cmp -s "$requirements" "$folder/requirements.txt"; then
     install_packages python3 python3-dev python3-venv ca-certificates || return
     say "Installing with pip into $folder: $(grep -v '^#' "$requirements" | xargs)"
     python3 -m venv --clear "$folder" >&2 || return
-    "$folder/bin/pip" install --quiet --no-compile -r "$requirements" >&2 || return
+    "$folder/bin/pip" install --quiet --no-compile -r "$requirements" 2>&1 | tee "$folder/pip.log" >&2 || {
+      # pip's status is the same for a pin that no release satisfies, which is the project's fault.
+      grep -qE 'Retrying \(Retry|Max retries exceeded|HTTP error|ReadTimeoutError|Connection broken' "$folder/pip.log" ||
+        return 1
+      return $no_download
+    }
     cp "$requirements" "$folder/requirements.txt"
   fi
   echo "$folder"

@@ -13,6 +13,7 @@ other one. A random token that brings a router within 1% of a tie is drawn again
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
 import numpy as np
 import openvino as ov
 from expected_outputs import EXACT

@@ -10,6 +10,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
 import numpy as np
 import openvino as ov
 

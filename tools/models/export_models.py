@@ -5,14 +5,20 @@
 `smollm2` is the real SmolLM2-135M-Instruct and `smollm2-cut` its first four layers. The others are small models with
 seeded random weights, named FAMILY-asym or FAMILY-sym, and resnet18 and the real models of OTHER_MODELS, named
 NAME-fp16 or NAME-int8. A model that is already in OUT_DIR is kept.
+
+If a checkpoint cannot be downloaded, the other models are still exported, and the exit status is 75. Any other failure
+ends the script with status 1.
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+
+import no_telemetry  # noqa: F401
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -22,7 +28,7 @@ OTHER_MODELS = {
     "t5": ["google-t5/t5-small", "--task", "text2text-generation-with-past"],
     "vit": ["google/vit-base-patch16-224", "--task", "image-classification"],
 }
-RESNET = "hf-hub:timm/resnet18.a1_in1k"
+RESNET = "timm/resnet18.a1_in1k"
 
 SMALL_SHAPE: dict[str, Any] = {
     "vocab_size": 1000,
@@ -55,6 +61,21 @@ FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
+class DownloadError(Exception):
+    pass
+
+
+def download(repository: str) -> str:
+    """The only step that uses the network, so that a failure in any other is known to be the export's own."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
+        return str(snapshot_download(repository, allow_patterns=patterns, ignore_patterns="*/*"))
+    except Exception as error:  # Its releases use different HTTP libraries, whose errors share no base class.
+        raise DownloadError(f"cannot download {repository}: {error}") from error
+
+
 def save_random_model(family: str, folder: Path) -> None:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -74,8 +95,9 @@ def save_real_model(layers: int | None, folder: Path) -> None:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     overrides = {"num_hidden_layers": layers} if layers else {}
-    AutoModelForCausalLM.from_pretrained(REAL_MODEL, **overrides).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(REAL_MODEL).save_pretrained(folder)
+    checkpoint = download(REAL_MODEL)
+    AutoModelForCausalLM.from_pretrained(checkpoint, **overrides).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(checkpoint).save_pretrained(folder)
 
 
 def export_resnet(scheme: str, folder: Path) -> None:
@@ -85,7 +107,7 @@ def export_resnet(scheme: str, folder: Path) -> None:
     import timm
     import torch
 
-    network = timm.create_model(RESNET, pretrained=True).eval()
+    network = timm.create_model(f"local-dir:{download(RESNET)}", pretrained=True).eval()
     model = ov.convert_model(network, example_input=torch.zeros(1, 3, 224, 224), input=[-1, 3, -1, -1])
     model.input().set_names({"pixel_values"})
     ov.save_model(nncf.compress_weights(model) if scheme == "int8" else model, folder / "openvino_model.xml")
@@ -103,7 +125,8 @@ def export(name: str, destination: Path) -> None:
             shutil.move(exported, destination)
             return
         if family in OTHER_MODELS:
-            arguments = [*OTHER_MODELS[family], "--weight-format", scheme]
+            repository, *options = OTHER_MODELS[family]
+            arguments = [download(repository), *options, "--weight-format", scheme]
         elif family == "smollm2":
             save_real_model(4 if scheme == "cut" else None, source)
             arguments += ["--group-size", "64"]  # Its width, 576, is no multiple of the default 128.
@@ -123,10 +146,17 @@ def main() -> None:
     parser.add_argument("models", nargs="+", choices=names, metavar="MODEL")
     args = parser.parse_args()
     args.out_dir.mkdir(parents=True, exist_ok=True)
+    status = os.EX_OK
     for name in args.models:
-        if not (args.out_dir / name).exists():
-            print(f"Exporting {name}", file=sys.stderr)
+        if (args.out_dir / name).exists():
+            continue
+        print(f"Exporting {name}", file=sys.stderr)
+        try:
             export(name, args.out_dir / name)
+        except DownloadError as error:
+            print(f"Left out {name}: {error}", file=sys.stderr)
+            status = os.EX_TEMPFAIL
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Loops for operation_cases.py. Each function gets the layer's inputs and returns the layer."""
 
+import no_telemetry  # noqa: F401
 import numpy as np
 import openvino as ov
 import openvino.opset16 as ops

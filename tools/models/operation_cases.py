@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import loop_cases
+import no_telemetry  # noqa: F401
 import numpy as np
 import openvino as ov
 import openvino.opset16 as ops

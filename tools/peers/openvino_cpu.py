@@ -11,11 +11,16 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
+
+import no_telemetry  # noqa: F401
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
