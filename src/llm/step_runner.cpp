@@ -1,7 +1,6 @@
 #include "src/llm/step_runner.hpp"
 
 #include <bit>
-#include <cstring>
 
 #include "src/llm/step_layout.hpp"
 
@@ -10,7 +9,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Pinning takes long, so the first buffer serves a hundred sequences of a few thousand tokens.
+/// It serves a hundred sequences of a few thousand tokens, so that it seldom grows.
 constexpr std::size_t least_step_bytes = 1 << 16;
 
 }  // namespace
@@ -18,13 +17,10 @@ constexpr std::size_t least_step_bytes = 1 << 16;
 StepRunner::StepRunner(graph::Network& network, std::int64_t max_sequences)
     : network_(network),
       stream_(network.stream()),
+      copies_(stream_.shared_runtime()),
       feed_(network),
-      sampler_(stream_, feed_.vocabulary()),
-      drawn_(stream_.runtime().allocate(byte_size(DataType::i32, {max_sequences}))) {
-  for (Slot& slot : slots_) {
-    slot.words = std::make_unique<ocl::PinnedMemory>(stream_.runtime(), stream_.queue(), least_step_bytes);
-    slot.tokens = std::make_unique<ocl::PinnedMemory>(stream_.runtime(), stream_.queue(), drawn_.size());
-  }
+      sampler_(stream_, feed_.vocabulary()) {
+  for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(byte_size(DataType::i32, {max_sequences}));
 }
 
 Sampler::Draws StepRunner::draws_of(const Batch& batch, std::int64_t first_row) {
@@ -43,15 +39,6 @@ Sampler::Draws StepRunner::draws_of(const Batch& batch, std::int64_t first_row) 
   return draws;
 }
 
-void StepRunner::upload(Slot& slot, std::span<const std::int32_t> words) {
-  if (slot.words->size() < words.size_bytes())
-    slot.words =
-        std::make_unique<ocl::PinnedMemory>(stream_.runtime(), stream_.queue(), std::bit_ceil(words.size_bytes()));
-  std::memcpy(slot.words->data(), words.data(), words.size_bytes());
-  stream_.runtime().reserve(network_.step_buffer(), slot.words->size());
-  stream_.upload(Tensor(DataType::i32, {std::ssize(words)}, slot.words->data()), network_.step_buffer());
-}
-
 void StepRunner::enqueue(const Batch& batch) try {
   const graph::Program& program = network_.program();
   const StepLayout layout = program.graph().step_rules.cannot_share.empty()
@@ -64,8 +51,12 @@ void StepRunner::enqueue(const Batch& batch) try {
   Sampler::append(draws, words);
 
   Slot& slot = slots_[sent_ % slots_.size()];
-  upload(slot, words);
-  feed_.set(layout.sizes, rows_at, drawn_);
+  const Tensor encoded(DataType::i32, {std::ssize(words)}, words.data());
+  stream_.runtime().reserve(slot.words, std::bit_ceil(std::max(encoded.get_byte_size(), least_step_bytes)));
+  copies_.upload(encoded, slot.words);
+  copies_.finish();
+  network_.step_buffer() = slot.words;
+  feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn);
   std::int64_t cached_tokens = 0;
   for (const Batch::Entry& entry : batch.entries) cached_tokens += entry.past;
   {
@@ -74,9 +65,9 @@ void StepRunner::enqueue(const Batch& batch) try {
     network_.enqueue({1, layout.sizes.past, cached_tokens});
     launching += Clock::now() - start;
   }
-  sampler_.enqueue(draws, network_.output(0).held, network_.step_buffer(), drawn_);
-  slot.draws = static_cast<std::size_t>(std::ranges::count(batch.entries, true, &Batch::Entry::draws));
-  slot.done = stream_.queue().read(drawn_, slot.tokens->data(), slot.draws * sizeof(std::int32_t));
+  sampler_.enqueue(draws, network_.output(0).held, slot.words, slot.drawn);
+  slot.draws = std::ranges::count(batch.entries, true, &Batch::Entry::draws);
+  slot.done = stream_.queue().marker();
   slot.uploads = stream_.take_uploads();
   stream_.queue().flush();
   ++sent_;
@@ -86,13 +77,15 @@ void StepRunner::enqueue(const Batch& batch) try {
   throw;
 }
 
-std::span<const std::int32_t> StepRunner::wait() {
+std::vector<std::int32_t> StepRunner::wait() {
   Slot& slot = slots_[received_++ % slots_.size()];
   const auto start = Clock::now();
   slot.done.wait();
   waiting += Clock::now() - start;
   slot.uploads.clear();
-  return {static_cast<const std::int32_t*>(slot.tokens->data()), slot.draws};
+  std::vector<std::int32_t> tokens(static_cast<std::size_t>(slot.draws));
+  if (!tokens.empty()) copies_.download(slot.drawn, Tensor(DataType::i32, {slot.draws}, tokens.data()));
+  return tokens;
 }
 
 }  // namespace nibble::llm

@@ -18,10 +18,14 @@ std::int64_t offset(const Attention::Strides& s, std::int64_t batch, std::int64_
   return s.start + batch * s.batch + head * s.head + token * s.token;
 }
 
-/// What a row is worth once it is u8. That loses far more than the kernels' arithmetic, which it would hide.
-Vector as_u8(Vector x) {
-  const double scale = std::abs(std::ranges::max(x, {}, [](double element) { return std::abs(element); })) / 127;
-  for (double& element : x) element = std::rint(element / scale) * scale;
+/// What a row is worth once it is in the cache. That rounding would otherwise hide the faults of a kernel's arithmetic.
+Vector as_stored(Vector x, DataType type) {
+  const double largest = std::abs(std::ranges::max(x, {}, [](double element) { return std::abs(element); }));
+  for (double& element : x) {
+    if (type == DataType::f32 || element == 0) continue;
+    const double step = type == DataType::u8 ? largest / 127 : std::ldexp(1.0, std::ilogb(element) - 10);
+    element = std::rint(element / step) * step;
+  }
   return x;
 }
 
@@ -68,7 +72,7 @@ Vector AttentionReference::key_or_value(bool is_value, const Sequence& sequence,
     const std::int64_t queries = a_.geometry.queries;
     const Vector x = prepared(is_value ? v_input : k_input, sequence.first_row / queries, head,
                               sequence.first_row % queries + key - sequence.past);
-    return a_.cache_type == DataType::u8 ? as_u8(x) : x;
+    return as_stored(x, a_.cache_type.value_or(DataType::f32));
   }
   const selector::KvFormat format{*a_.cache_type, a_.kv_heads, is_value ? a_.value_dim : a_.head_dim};
   std::byte* start = in_[is_value ? v_cache_input : k_cache_input].data() +
