@@ -77,6 +77,8 @@ class Primitive {
   virtual std::string_view name() const = 0;
   /// Its fields in a few words, for dumps.
   virtual std::string details() const { return {}; }
+  /// What dumps call an optional input that a pass has fused into it; empty for the others.
+  virtual std::string_view fused_role(std::size_t /*input*/) const { return {}; }
 
   /// One type an output. Only the operands' types are valid here. Default: one output, like the first operand.
   virtual std::vector<DataType> output_types(Operands in) const { return {in[0].type}; }

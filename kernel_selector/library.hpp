@@ -17,11 +17,13 @@ struct WeightsProduct {
 };
 
 /// A MatMul's and a Convolution's buffers are their inputs, and then the output.
-struct LibraryCall {
-  std::variant<WeightsProduct, MatMul, Convolution> work;
+struct LibraryWork {
+  std::variant<WeightsProduct, MatMul, Convolution> kind;
 };
 
-Launch library_launch(LibraryCall call, const DeviceCaps& device, std::vector<Arg> buffers);
+inline LibraryCall library_call(LibraryWork work, std::vector<Arg> buffers) {
+  return {std::make_shared<const LibraryWork>(std::move(work)), std::move(buffers)};
+}
 
 inline constexpr std::string_view no_library =
     "oneDNN runs only on CPUs and Intel GPUs, and in a build with NIBBLE_ONEDNN";

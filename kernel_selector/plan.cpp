@@ -43,6 +43,20 @@ Launch::Launch(std::string_view source, const DeviceCaps& device, Tier tier, std
 
 void Launch::cover(std::int64_t items) { groups[0] = ceil_div(items, group_size); }
 
+std::vector<Arg>& args_of(Item& item) {
+  return std::visit([](auto& kind) -> std::vector<Arg>& { return kind.args; }, item);
+}
+
+Launch& Plan::add(Launch launch) { return std::get<Launch>(items.emplace_back(std::move(launch))); }
+
+std::vector<Launch> Plan::launches() const {
+  std::vector<Launch> result;
+  for (const Item& item : items) {
+    if (const auto* launch = std::get_if<Launch>(&item)) result.push_back(*launch);
+  }
+  return result;
+}
+
 Arg Plan::add_scratch(std::int64_t bytes) {
   scratch_bytes.push_back(bytes);
   return Arg::scratch(scratch_bytes.size() - 1);

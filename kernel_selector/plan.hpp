@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <variant>
 #include <vector>
 
 #include "kernel_selector/device_caps.hpp"
@@ -73,8 +74,7 @@ std::string float_literal(float value);
 /// An unsigned OpenCL type of 1 to 64 bytes.
 std::string_view opaque_type(std::int64_t bytes);
 
-struct LibraryCall;
-
+/// One launch of an OpenCL kernel.
 struct Launch {
   /// Starts the constants with those that every kernel expects.
   Launch(std::string_view source, const DeviceCaps& device, Tier tier, std::int64_t group_size);
@@ -91,15 +91,36 @@ struct Launch {
   std::int64_t group_size;
   std::array<std::int64_t, 3> groups{1, 1, 1};
   std::vector<Arg> args;
-  /// If set, oneDNN does this with the buffers in `args`, and no kernel of ours runs.
-  std::shared_ptr<const LibraryCall> library;
 };
+
+struct LibraryWork;
+
+/// Work that oneDNN does; kernel_selector/library.hpp has its kinds.
+struct LibraryCall {
+  std::shared_ptr<const LibraryWork> work;
+  std::vector<Arg> args;
+};
+
+/// A copy of the start of its first buffer to its second.
+struct Copy {
+  std::int64_t bytes;
+  std::vector<Arg> args;
+};
+
+using Item = std::variant<Launch, LibraryCall, Copy>;
+
+std::vector<Arg>& args_of(Item& item);
 
 /// How a kernel serves one node at known shapes.
 struct Plan {
-  std::vector<Launch> launches;
+  /// In the order in which they run.
+  std::vector<Item> items;
   std::vector<std::int64_t> scratch_bytes = {};
 
+  /// Valid until the next item is added.
+  Launch& add(Launch launch);
+  /// Copies of the items that are launches.
+  std::vector<Launch> launches() const;
   Arg add_scratch(std::int64_t bytes);
 };
 

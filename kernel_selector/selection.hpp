@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernel_selector/kernel.hpp"
+#include "kernel_selector/catalogue.hpp"
 #include "kernel_selector/tuning.hpp"
 
 namespace nibble::selector {
@@ -51,6 +51,7 @@ Selection rank(std::vector<Candidate> candidates, std::string tuning_key, const 
 /// Asks each kernel in `kernels(params)`, the list of that primitive.
 template <class Params>
 Selection select(const Params& given, const Context& context) {
+  static_cast<void>(is_catalogued<Params>);
   const auto params = std::make_shared<const Params>(given);
   const DeviceCaps* device = &context.device;
   std::vector<Candidate> candidates;

@@ -96,8 +96,8 @@ void Binder::compute(Task given) {
       ocl::Bindings bindings{task.inputs, task.outputs};
       for (const std::int64_t bytes : task.choice->plan.scratch_bytes)
         bindings.scratch.push_back(taken.emplace_back(&take(static_cast<std::size_t>(bytes)))->buffer);
-      for (const selector::Launch& launch : task.choice->plan.launches)
-        task.commands.push_back(recording_.launcher.bind(launch, bindings));
+      for (const selector::Item& item : task.choice->plan.items)
+        task.commands.push_back(recording_.launcher.bind(item, bindings));
     }
   } catch (const Error&) {
     rethrow_for(node);

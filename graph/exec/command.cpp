@@ -4,16 +4,20 @@ namespace nibble::graph {
 
 void Command::enqueue(ocl::Queue& queue, ocl::Event* event) {
   if (auto* kernel = std::get_if<ocl::Stream::Bound>(&item_)) return kernel->enqueue(queue, event);
-  const LibraryCall& library = std::get<LibraryCall>(item_);
   const ocl::Event start = event != nullptr ? queue.marker() : ocl::Event{};
-  library.call(queue, library.buffers);
+  if (const auto* library = std::get_if<LibraryCall>(&item_)) library->call(queue, library->buffers);
+  if (const auto* copy = std::get_if<Copy>(&item_)) queue.copy(*copy->from, *copy->to, copy->bytes);
   if (event != nullptr) *event = queue.marker_since(start);
 }
 
-Command Launcher::bind(const selector::Launch& launch, const ocl::Bindings& bindings) {
-  if (!launch.library) return Command(stream_.bind(launch, bindings));
-  Command::LibraryCall library{onednn::prepare(*launch.library, stream_.runtime(), workspace_), {}};
-  for (const selector::Arg& arg : launch.args) library.buffers.push_back(stream_.buffer_for(arg, bindings));
+Command Launcher::bind(const selector::Item& item, const ocl::Bindings& bindings) {
+  const auto buffer = [&](const selector::Arg& arg) { return stream_.buffer_for(arg, bindings); };
+  if (const auto* launch = std::get_if<selector::Launch>(&item)) return Command(stream_.bind(*launch, bindings));
+  if (const auto* copy = std::get_if<selector::Copy>(&item))
+    return Command(Command::Copy{buffer(copy->args[0]), buffer(copy->args[1]), static_cast<std::size_t>(copy->bytes)});
+  const auto& call = std::get<selector::LibraryCall>(item);
+  Command::LibraryCall library{onednn::prepare(*call.work, stream_.runtime(), workspace_), {}};
+  for (const selector::Arg& arg : call.args) library.buffers.push_back(buffer(arg));
   return Command(std::move(library));
 }
 

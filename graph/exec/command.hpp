@@ -19,7 +19,11 @@ class Command {
     onednn::Call call;
     std::vector<const ocl::Buffer*> buffers;
   };
-  using Item = std::variant<ocl::Stream::Bound, LibraryCall>;
+  struct Copy {
+    const ocl::Buffer *from, *to;
+    std::size_t bytes;
+  };
+  using Item = std::variant<ocl::Stream::Bound, LibraryCall, Copy>;
 
   explicit Command(Item item) : item_(std::move(item)) {}
 
@@ -32,7 +36,7 @@ class Launcher {
   explicit Launcher(ocl::Stream& stream) : stream_(stream) {}
 
   ocl::Stream& stream() const { return stream_; }
-  Command bind(const selector::Launch& launch, const ocl::Bindings& bindings);
+  Command bind(const selector::Item& item, const ocl::Bindings& bindings);
   /// Keeps its kernel object for a later `bind`.
   void recycle(Command command);
 

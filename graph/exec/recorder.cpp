@@ -49,12 +49,11 @@ void Recorder::record() {
 }
 
 void Recorder::bind_and_run() {
-  std::vector<const selector::Launch*> launches;
+  std::vector<const selector::Plan*> plans;
   for (const Task& task : planned_) {
-    if (!task.choice) continue;
-    for (const selector::Launch& launch : task.choice->plan.launches) launches.push_back(&launch);
+    if (task.choice) plans.push_back(&task.choice->plan);
   }
-  program_.runtime()->build(launches);
+  program_.runtime()->build(plans);
 
   const std::size_t first = recording_.tasks.size();
   {

@@ -6,8 +6,6 @@
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "graph/primitives/convolution.hpp"
-#include "graph/primitives/fully_connected.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/weights.hpp"
 
@@ -59,7 +57,7 @@ NodeReport report_selection(std::string_view primitive, const Shape& shape, cons
   report.kernel = selection.winner().kernel;
   if (plan != nullptr) {
     report.knobs = selector::to_string(selection.knobs());
-    report.launches = std::ssize(plan->launches);
+    report.launches = std::ssize(plan->items);
   }
   for (const selector::Candidate& candidate : selection.candidates) {
     report.candidates.push_back({std::string(candidate.kernel),
@@ -81,12 +79,10 @@ NodeReport report_node(const Node& node, const Shape& shape, const selector::Sel
     }
   }
   if (const std::string own = node.primitive->details(); !own.empty()) details.push_back(own);
-  const auto name_addends = [&]<class P>(const P* primitive) {
-    if (primitive != nullptr && node.inputs[P::bias_input]) details.emplace_back("bias");
-    if (primitive != nullptr && node.inputs[P::residual_input]) details.emplace_back("residual");
-  };
-  name_addends(node.as<FullyConnected>());
-  name_addends(node.as<Convolution>());
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (const std::string_view role = node.primitive->fused_role(i); node.inputs[i] && !role.empty())
+      details.emplace_back(role);
+  }
   report.details = join(details);
   return report;
 }
@@ -122,7 +118,9 @@ std::string report_batching(const Graph& graph) {
   if (graph.first_position == nullptr) return {};
   const StepRules& rules = graph.step_rules;
   if (!rules.cannot_cut.empty())
-    return "Requests take turns, and each token takes an inference over the whole text: " + rules.cannot_cut;
+    return fmt::format("Requests take turns, and each token{} takes an inference over the whole text: {}",
+                       rules.cuts_up_to > 0 ? fmt::format(" after the first {}", rules.cuts_up_to) : "",
+                       rules.cannot_cut);
   return rules.cannot_share.empty() ? "Requests share steps" : "Requests take turns: " + rules.cannot_share;
 }
 

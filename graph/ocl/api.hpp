@@ -55,7 +55,7 @@ struct Queue::Handle {
 struct Device::Handle {
   cl::Device device;
   cl::Platform platform;
-  std::once_flag opened;
+  std::once_flag opened, offered;
   cl::Context context;
   /// NVIDIA's clCreateBufferNV, which can place a buffer in host memory.
   cl_mem (*create_placed_buffer)(cl_context, cl_mem_flags, cl_bitfield, std::size_t, void*, cl_int*) = nullptr;

@@ -4,7 +4,6 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "graph/ocl/api.hpp"
-#include "graph/onednn/call.hpp"
 
 namespace nibble::ocl {
 namespace {
@@ -65,7 +64,6 @@ void open(Device::Handle& device, selector::DeviceCaps& caps) {
   }
   caps.host_visible_memory = caps.unified_memory || device.create_placed_buffer != nullptr;
   probe_capabilities(device, caps);
-  caps.onednn = onednn::open(device, caps.gpu);
 }
 
 }  // namespace
@@ -134,6 +132,10 @@ Device::Handle& Device::handle() {
 const selector::DeviceCaps& Device::caps() {
   handle();
   return caps_;
+}
+
+void Device::offer_to_library(bool (*open)(Handle& device, bool gpu)) {
+  std::call_once(handle().offered, [&] { caps_.onednn = open(*handle_, caps_.gpu); });
 }
 
 std::int64_t Device::live_bytes() const { return handle_->live_bytes; }

@@ -37,6 +37,8 @@ class Device {
   /// The first call creates the context and probes the device.
   const selector::DeviceCaps& caps();
   Handle& handle();
+  /// Lets oneDNN attach itself, the first time, and notes in `caps` whether it has.
+  void offer_to_library(bool (*open)(Handle& device, bool gpu));
 
   std::int64_t live_bytes() const;
   std::int64_t peak_bytes() const;

@@ -162,15 +162,18 @@ Program Runtime::program(const selector::Launch& launch) const {
   }
 }
 
-void Runtime::build(std::span<const selector::Launch* const> launches) const {
+void Runtime::build(std::span<const selector::Plan* const> plans) const {
   Device::Handle& device = device_->handle();
   std::vector<const selector::Launch*> missing;
   std::set<std::string> seen;
-  for (const selector::Launch* launch : launches) {
-    if (launch->library) continue;
-    const auto [key, is_new] = seen.insert(memory_key(*launch));
-    const std::scoped_lock lock(device.mutex);
-    if (is_new && (!device.programs.contains(*key) || !options_.dump_dir.empty())) missing.push_back(launch);
+  for (const selector::Plan* plan : plans) {
+    for (const selector::Item& item : plan->items) {
+      const auto* launch = std::get_if<selector::Launch>(&item);
+      if (launch == nullptr) continue;
+      const auto [key, is_new] = seen.insert(memory_key(*launch));
+      const std::scoped_lock lock(device.mutex);
+      if (is_new && (!device.programs.contains(*key) || !options_.dump_dir.empty())) missing.push_back(launch);
+    }
   }
   std::mutex progress_mutex;
   std::size_t done = 0;

@@ -41,8 +41,8 @@ class Runtime {
   /// From memory, from the disk cache or from source. A failed build's error holds its log.
   Program program(const selector::Launch& launch) const;
 
-  /// Builds those that are missing in parallel.
-  void build(std::span<const selector::Launch* const> launches) const;
+  /// Builds the programs of their launches that are missing, in parallel.
+  void build(std::span<const selector::Plan* const> plans) const;
 
  private:
   Program load_or_build(const selector::Launch& launch) const;

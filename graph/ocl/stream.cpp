@@ -77,8 +77,8 @@ void Stream::run(const selector::Plan& plan, Bindings bindings) {
   for (const std::int64_t bytes : plan.scratch_bytes) {
     bindings.scratch.push_back(&scratch.emplace_back(runtime_->allocate(static_cast<std::size_t>(bytes))));
   }
-  for (const selector::Launch& launch : plan.launches) {
-    Bound bound = bind(launch, bindings);
+  for (const selector::Item& item : plan.items) {
+    Bound bound = bind(std::get<selector::Launch>(item), bindings);
     bound.enqueue(queue_);
     recycle(std::move(bound));
   }

@@ -54,7 +54,7 @@ class Stream {
   /// Keeps the kernel object for a later `bind`.
   void recycle(Bound bound);
 
-  /// Queues a plan of kernels once, with scratch of its own.
+  /// Queues a plan of nothing but launches once, with scratch of its own.
   void run(const selector::Plan& plan, Bindings bindings);
 
   /// Queues a copy of the tensor into the buffer, and keeps the tensor until the next wait.

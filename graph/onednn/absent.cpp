@@ -5,7 +5,7 @@ namespace nibble::onednn {
 
 bool open(ocl::Device::Handle& /*device*/, bool /*gpu*/) { return false; }
 
-Call prepare(const selector::LibraryCall& /*call*/, const ocl::Runtime& /*runtime*/, Workspace& /*workspace*/) {
+Call prepare(const selector::LibraryWork& /*work*/, const ocl::Runtime& /*runtime*/, Workspace& /*workspace*/) {
   fail("this build has no oneDNN");
 }
 

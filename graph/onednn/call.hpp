@@ -21,6 +21,6 @@ using Buffers = std::span<const ocl::Buffer* const>;
 using Call = std::function<void(ocl::Queue&, Buffers)>;
 
 /// The runtime and the workspace must outlast the call.
-Call prepare(const selector::LibraryCall& call, const ocl::Runtime& runtime, Workspace& workspace);
+Call prepare(const selector::LibraryWork& work, const ocl::Runtime& runtime, Workspace& workspace);
 
 }  // namespace nibble::onednn

@@ -53,13 +53,13 @@ bool open(ocl::Device::Handle& device, bool gpu) try {
   return false;
 }
 
-Call prepare(const selector::LibraryCall& call, const ocl::Runtime& runtime, Workspace& workspace) {
+Call prepare(const selector::LibraryWork& work, const ocl::Runtime& runtime, Workspace& workspace) {
   const auto* engine = static_cast<const dnnl::engine*>(runtime.device().handle().library.get());
   if (engine == nullptr) fail("oneDNN does not run on {}", runtime.caps().name);
   if (!is_gpu(*engine)) keep_openmp_from_spinning();
   const Context context{*engine, runtime, workspace};
   const Call inner =
-      with_our_errors([&] { return std::visit([&](const auto& work) { return prepare(work, context); }, call.work); });
+      with_our_errors([&] { return std::visit([&](const auto& kind) { return prepare(kind, context); }, work.kind); });
   return [inner](ocl::Queue& queue, Buffers buffers) { with_our_errors([&] { inner(queue, buffers); }); };
 }
 

@@ -47,15 +47,15 @@ Shape own_shape(const selector::Convolution& convolution) {
 void add_residual_apart(selector::Selection& selection, const selector::Eltwise& addition,
                         const selector::DeviceCaps& device) {
   using selector::Arg;
-  const selector::Launch add = selector::select(addition, {device}).plan().launches.front();
+  const selector::Launch add = selector::select(addition, {device}).plan().launches().front();
   const auto bytes = static_cast<std::int64_t>(byte_size(DataType::f32, addition.shapes[0]));
   for (selector::Candidate& candidate : selection.candidates) {
     if (!candidate.plan) continue;
     candidate.plan = [=, inner = candidate.plan](const selector::Knobs& knobs) {
       selector::Plan plan = inner(knobs);
-      const Arg sums = plan.launches.back().args[inputs] = plan.add_scratch(bytes);
-      plan.launches.back().args[residual_input] = Arg::none();
-      std::vector<Arg>& args = plan.launches.emplace_back(add).args;
+      const Arg sums = args_of(plan.items.back())[inputs] = plan.add_scratch(bytes);
+      args_of(plan.items.back())[residual_input] = Arg::none();
+      std::vector<Arg>& args = plan.add(add).args;
       args[0] = sums;
       args[1] = Arg::input(residual_input);
       return plan;

@@ -17,6 +17,9 @@ struct Convolution final : Primitive {
       : sliding(std::move(sliding)), grouped(grouped), transposed(transposed) {}
   std::string_view name() const override { return "convolution"; }
   std::string details() const override;
+  std::string_view fused_role(std::size_t input) const override {
+    return input == bias_input ? "bias" : input == residual_input ? "residual" : "";
+  }
   std::optional<Shape> output_shape(Operands in) const override;
   Use use_of(std::size_t input) const override { return input == sizes_input ? Use::host_value : Use::data; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;

@@ -41,22 +41,20 @@ std::optional<Shape> FullyConnected::output_shape(Operands in) const {
 
 selector::FullyConnected FullyConnected::describe(Operands in, std::int64_t rows, Precision precision) const {
   const Weights& weights = weights_of(in[weights_input]);
+  const selector::Epilogue epilogue{bool(in[bias_input]), activation, gated, bool(in[residual_input])};
+  return {weights.format, rows, precision, {norm_epsilon}, epilogue, weights.largest_scale};
+}
+
+selector::ExpertProduct FullyConnected::describe_by_expert(Operands in, std::int64_t rows, Precision precision) const {
   const Operand& experts = in[experts_input];
-  const std::int64_t routed = !experts ? 0 : in[x_input].rank() == 3 ? 1 : experts.shape.back();
-  return {weights.format,
-          rows,
-          precision,
-          norm_epsilon,
-          bool(in[bias_input]),
-          activation,
-          gated,
-          bool(in[residual_input]),
-          routed,
-          weights.largest_scale};
+  return {describe(in, 1, precision), rows, !experts ? 0 : in[x_input].rank() == 3 ? 1 : experts.shape.back()};
 }
 
 selector::Selection FullyConnected::select(Operands in, const Shape& out, const SelectionContext& context) const {
-  selector::Selection selection = selector::select(describe(in, row_count(out), context.precision), context);
+  selector::Selection selection =
+      weights_of(in[weights_input]).format.experts > 0
+          ? selector::select(describe_by_expert(in, row_count(out), context.precision), context)
+          : selector::select(describe(in, row_count(out), context.precision), context);
   if (in[residual_input]) {
     spread_input(selection, in, residual_input, out, context);
     spread_input(selection, in, x_input, joined(sizes(out, 0, out.size() - 1), {in[x_input].shape.back()}), context);

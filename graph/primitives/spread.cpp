@@ -20,11 +20,11 @@ void spread_input(selector::Selection& selection, Operands in, std::size_t index
     candidate.plan = [=, inner = candidate.plan](const selector::Knobs& knobs) {
       selector::Plan plan = inner(knobs);
       const Arg spread = plan.add_scratch(bytes);
-      for (selector::Launch& launch : plan.launches) {
+      for (selector::Item& item : plan.items) {
         std::ranges::replace_if(
-            launch.args, [&](const Arg& arg) { return arg.kind == Arg::Kind::input && arg.index == index; }, spread);
+            args_of(item), [&](const Arg& arg) { return arg.kind == Arg::Kind::input && arg.index == index; }, spread);
       }
-      plan.launches.insert(plan.launches.begin(), copy)->args[1] = spread;
+      args_of(*plan.items.insert(plan.items.begin(), copy))[1] = spread;
       return plan;
     };
   }

@@ -50,7 +50,7 @@ void add_rows(Plan& plan, Launch launch, const Attention& attention, const Devic
   if (!attention.cache_type) {
     launch.groups = {ceil_div(attention.geometry.queries * head_group(attention), rows), attention.kv_heads,
                      attention.batch};
-    plan.launches.push_back(std::move(launch));
+    plan.add(std::move(launch));
     return;
   }
   Attention::Geometry geometry = attention.geometry;
@@ -64,7 +64,7 @@ void add_rows(Plan& plan, Launch launch, const Attention& attention, const Devic
   append.cover(2 * device.lanes(tier) * (tokens + sequences));
   launch.groups[0] = tokens * head_group(attention) / rows + sequences;
   append.args.back() = launch.args.back() = Arg::value(geometry);
-  plan.launches.insert(plan.launches.end(), {append, launch});
+  plan.items.insert(plan.items.end(), {append, launch});
 }
 
 void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most) {
@@ -78,7 +78,7 @@ void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int6
   launch.groups = {splits, attention.kv_heads, sequences};
   launch.args[partials_arg] =
       plan.add_scratch(4 * sequences * attention.heads * splits * (round_up(attention.value_dim, 4) + 4));
-  plan.launches.push_back(std::move(launch));
+  plan.add(std::move(launch));
 }
 
 }  // namespace nibble::selector

@@ -37,8 +37,8 @@ Verdict accepts_onednn(const Convolution& convolution, const DeviceCaps& device)
   return accept(Priority::specialised);
 }
 
-Plan plan_onednn(const Convolution& convolution, const DeviceCaps& device, const Knobs& /*knobs*/) {
-  return {{library_launch({convolution}, device, buffers())}};
+Plan plan_onednn(const Convolution& convolution, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) {
+  return {{library_call({convolution}, buffers())}};
 }
 
 Verdict accepts_tiled(const Convolution& convolution, const DeviceCaps& /*device*/) {

@@ -6,7 +6,7 @@ namespace {
 Plan plan(const StridedCopy& copy, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Plan plan;
   for (const Region& region : copy.regions) {
-    if (element_count(region.shape) > 0) plan.launches.push_back(plan_region(region, copy.type, device));
+    if (element_count(region.shape) > 0) plan.add(plan_region(region, copy.type, device));
   }
   return plan;
 }

@@ -99,11 +99,11 @@ void define_products(Defines& defines, const Decoder& decoder, const DeviceCaps&
     const WeightsFormat& w = decoder.products[which].weights;
     matrices.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", w.n / 16, w.groups(), job_tiles(w, device),
                                    w.scales_at(), w.zeros_at(), inputs_at[which], outputs_at[which],
-                                   float_literal(decoder.products[which].norm_epsilon.value_or(0))));
+                                   float_literal(decoder.products[which].prologue.norm_epsilon.value_or(0))));
   }
   const Sizes sizes = sizes_of(decoder, device);
   defines.text("MATRICES", join(matrices)).integer("HIDDEN", first.k);
-  defines.text("ACTIVATION(a)", fmt::format("({})", decoder.products[gate_up].activation->float_code));
+  defines.text("ACTIVATION(a)", fmt::format("({})", decoder.products[gate_up].epilogue.activation->float_code));
   defines.integer("MOST_CHUNKS", sizes.chunks).integer("MOST_TILES", sizes.tiles).integer("SLOTS", sizes.slots);
 }
 
@@ -157,7 +157,7 @@ Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs
     launch.args.push_back(Arg::input(Decoder::input_of(input)));
   launch.args.insert(launch.args.end(), {exchange, Arg::output(0), Arg::output(1)});
   launch.groups[0] = device.compute_units;
-  plan.launches = {begin, launch};
+  plan.items = {begin, launch};
   return plan;
 }
 

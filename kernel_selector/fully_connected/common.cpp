@@ -5,20 +5,15 @@
 namespace nibble::selector {
 
 Verdict accept_one_row(const FullyConnected& fc, Priority priority) {
-  if (rows_per_matrix(fc) == dynamic) return refuse("the row count is not known yet");
-  if (rows_per_matrix(fc) != 1) return refuse("{} rows; this kernel takes one", fc.rows);
+  if (fc.rows == dynamic) return refuse("the row count is not known yet");
+  if (fc.rows != 1) return refuse("{} rows; this kernel takes one", fc.rows);
   return accept(priority);
 }
 
 Verdict accept_few_rows(const FullyConnected& fc, Priority priority, std::int64_t most) {
-  const std::int64_t rows = rows_per_matrix(fc);
+  const std::int64_t rows = fc.rows;
   if (rows == dynamic) return refuse("the row count is not known yet");
   if (rows < 2 || rows > most) return refuse("{} row{}; this kernel takes 2 to {}", rows, rows == 1 ? "" : "s", most);
-  return accept(priority);
-}
-
-Verdict accept_many_rows(const FullyConnected& fc, Priority priority) {
-  if (fc.weights.experts > 0) return refuse("each row has its own matrix");
   return accept(priority);
 }
 
@@ -74,13 +69,12 @@ Launch fc_launch(std::string_view source, const FullyConnected& fc, const Device
   Launch launch(source, device, tier, group_size);
   Defines& defines = launch.defines;
   define_weights(defines, fc.weights);
-  if (fc.norm_epsilon) defines.real("NORM_EPSILON", *fc.norm_epsilon);
-  if (fc.activation != nullptr) defines.text("ACTIVATION(a)", fmt::format("({})", fc.activation->float_code));
-  defines.flag("HAS_BIAS", fc.bias).flag("GATED", fc.gated).flag("HAS_RESIDUAL", fc.residual);
-  if (fc.weights.experts > 0) {
-    defines.integer("EXPERTS", fc.weights.experts).integer("EXPERT_STRIDE", fc.weights.expert_stride());
-  }
-  if (fc.routed > 0) defines.integer("ROUTED", fc.routed);
+  if (fc.prologue.norm_epsilon) defines.real("NORM_EPSILON", *fc.prologue.norm_epsilon);
+  if (fc.epilogue.activation != nullptr)
+    defines.text("ACTIVATION(a)", fmt::format("({})", fc.epilogue.activation->float_code));
+  defines.flag("HAS_BIAS", fc.epilogue.bias)
+      .flag("GATED", fc.epilogue.gated)
+      .flag("HAS_RESIDUAL", fc.epilogue.residual);
   for (std::size_t i = 0; i < FullyConnected::inputs; ++i) launch.args.push_back(Arg::input(i));
   launch.args.push_back(Arg::output());
   launch.args.push_back(Arg::int32(fc.rows));

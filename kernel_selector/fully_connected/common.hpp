@@ -12,13 +12,9 @@ namespace nibble::selector {
 /// The most rows for which a kernel reads the weights once.
 inline constexpr std::int64_t few_rows = 8;
 
-/// Each row of a stack of experts has its own matrix, so it is a product of one row.
-inline std::int64_t rows_per_matrix(const FullyConnected& fc) { return fc.weights.experts > 0 ? 1 : fc.rows; }
-
-/// Accept one row, 2 to `most` rows, or any number that share a matrix.
+/// Accept one row, or 2 to `most` rows.
 Verdict accept_one_row(const FullyConnected& fc, Priority priority);
 Verdict accept_few_rows(const FullyConnected& fc, Priority priority, std::int64_t most = few_rows);
-Verdict accept_many_rows(const FullyConnected& fc, Priority priority);
 
 /// Empty if the weights are in an osv layout.
 std::string osv_refusal(const FullyConnected& fc);

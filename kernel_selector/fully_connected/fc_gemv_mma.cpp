@@ -8,7 +8,7 @@ constexpr std::int64_t most_rows = 24;
 
 /// A tiled kernel is some microseconds slower to start and to finish, which it makes up on all but small matrices.
 bool tiled_is_faster(const FullyConnected& fc, const DeviceCaps& device) {
-  const std::int64_t rows = rows_per_matrix(fc);
+  const std::int64_t rows = fc.rows;
   const std::int64_t bytes_per_unit = ceil_div(rows, few_rows) * fc.weights.payload_bytes() / device.compute_units;
   if (wgmma_refusal(fc, device).empty()) return rows > few_rows / 2 && bytes_per_unit > 80'000;
   return dequantize_refusal(fc, device).empty() && rows > few_rows && bytes_per_unit > 200'000;
@@ -17,12 +17,11 @@ bool tiled_is_faster(const FullyConnected& fc, const DeviceCaps& device) {
 template <bool one_row>
 Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (const std::string reason = mma_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
-  if (fc.weights.experts > 0 && fc.rows > 65535) return refuse("{} routed rows; a grid holds 65535", fc.rows);
   if (one_row) return accept_one_row(fc, Priority::specialised);
   return accept_few_rows(fc, tiled_is_faster(fc, device) ? Priority::general : Priority::specialised, most_rows);
 }
 
-std::int64_t row_block(const FullyConnected& fc) { return std::min(few_rows, power_of_two_above(rows_per_matrix(fc))); }
+std::int64_t row_block(const FullyConnected& fc) { return std::min(few_rows, power_of_two_above(fc.rows)); }
 
 struct Split {
   std::int64_t warps, tiles, depth;
@@ -30,7 +29,7 @@ struct Split {
 
 std::int64_t registers(const FullyConnected& fc, Split shape) {
   const std::int64_t tile_words = 2 * bit_width(fc.weights.type) + 2 * (128 / fc.weights.span(128));
-  const std::int64_t input_words = 4 * row_block(fc) * (fc.norm_epsilon ? 2 : 1);
+  const std::int64_t input_words = 4 * row_block(fc) * (fc.prologue.norm_epsilon ? 2 : 1);
   return shape.depth * (shape.tiles * tile_words + input_words) + 6 * shape.tiles + 24;
 }
 
@@ -47,7 +46,8 @@ bool fits(const FullyConnected& fc, const DeviceCaps& device, Split shape) {
 /// which overlap each other's waits. A small one gets one work-group a compute unit, with all its loads in flight at
 /// once.
 Split ideal_split(const FullyConnected& fc, const DeviceCaps& device) {
-  const std::int64_t matrices = fc.routed > 0 ? 8 : 1;
+  // Several experts run at once.
+  const std::int64_t matrices = fc.weights.experts > 0 ? 8 : 1;
   const std::int64_t tiles_per_unit = ceil_div(matrices * ceil_div(fc.weights.n, 16), device.compute_units);
   if (tiles_per_unit > 12 && tiles_per_unit <= 18) return {4, row_block(fc) > 2 ? 3 : 6, 1};
   if (tiles_per_unit > 6) return {4, 4, 1};

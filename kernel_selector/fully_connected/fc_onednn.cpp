@@ -21,7 +21,7 @@ Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (device.gpu && 4 * fc.weights.n * fc.weights.k > std::min(most_expanded_bytes, device.max_allocation))
     return refuse("the weights would take {} bytes as f32", 4 * fc.weights.n * fc.weights.k);
   const bool pays = fc.rows >= least_rows && (!device.gpu || !fc.weights.scale_type);
-  return accept_many_rows(fc, pays ? Priority::specialised : Priority::general);
+  return accept(pays ? Priority::specialised : Priority::general);
 }
 
 /// Adds another primitive's one launch, on other buffers, and returns its result.
@@ -29,7 +29,7 @@ template <class Params>
 Arg add_step(Plan& plan, const Params& params, const DeviceCaps& device, std::array<Arg, 3> inputs,
              std::int64_t floats) {
   Arg result = plan.add_scratch(4 * floats);
-  for (Arg& arg : plan.launches.emplace_back(select(params, {device}).plan().launches.front()).args) {
+  for (Arg& arg : plan.add(select(params, {device}).plan().launches().front()).args) {
     if (arg.kind == Arg::Kind::input) {
       arg = inputs.at(arg.index);
     } else if (arg.kind == Arg::Kind::output) {
@@ -43,9 +43,9 @@ Launch finish(const FullyConnected& fc, const DeviceCaps& device, const Arg& sum
   const std::int64_t run = streaming_run(device);
   Launch launch = fc_launch("fc_finish", fc, device, Tier::portable, plain_group_size(device));
   launch.defines.integer("RUN", run);
-  launch.cover(fc.rows * ceil_div(fc.gated ? fc.weights.n / 2 : fc.weights.n, run));
-  launch.args = {fc.gated ? sums : Arg::none(), Arg::input(bias_input), Arg::input(residual_input), Arg::output(),
-                 Arg::int32(fc.rows)};
+  launch.cover(fc.rows * ceil_div(fc.epilogue.gated ? fc.weights.n / 2 : fc.weights.n, run));
+  launch.args = {fc.epilogue.gated ? sums : Arg::none(), Arg::input(bias_input), Arg::input(residual_input),
+                 Arg::output(), Arg::int32(fc.rows)};
   return launch;
 }
 
@@ -54,24 +54,23 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
   const std::int64_t k = fc.weights.k;
   Plan plan;
   Arg x = Arg::input(x_input);
-  if (fc.norm_epsilon)
-    x = add_step(plan, RmsNorm{f32, f32, fc.rows, k, *fc.norm_epsilon}, device, {x, Arg::input(gamma_input)},
+  if (fc.prologue.norm_epsilon)
+    x = add_step(plan, RmsNorm{f32, f32, fc.rows, k, *fc.prologue.norm_epsilon}, device, {x, Arg::input(gamma_input)},
                  fc.rows * k);
-  const Arg sums = fc.gated ? plan.add_scratch(4 * fc.rows * n) : Arg::output();
+  const Arg sums = fc.epilogue.gated ? plan.add_scratch(4 * fc.rows * n) : Arg::output();
 
   FullyConnected rest = fc;
   if (device.gpu) {
     const Arg matrix = add_step(plan, Embedding{fc.weights, i32, n}, device, {Arg::input(weights_input)}, n * k);
-    plan.launches.push_back(library_launch({MatMul{f32, fc.rows, n, k, {k, 1}, {k, 1}}}, device, {x, matrix, sums}));
+    plan.items.emplace_back(library_call({MatMul{f32, fc.rows, n, k, {k, 1}, {k, 1}}}, {x, matrix, sums}));
   } else {
-    rest.bias = false;
-    rest.residual = fc.residual && (fc.activation != nullptr || fc.gated);
-    plan.launches.push_back(library_launch({WeightsProduct{fc.weights, fc.rows}}, device,
-                                           {x, Arg::input(weights_input), Arg::input(bias_input),
-                                            rest.residual ? Arg::none() : Arg::input(residual_input), sums}));
+    rest.epilogue.bias = false;
+    rest.epilogue.residual = fc.epilogue.residual && (fc.epilogue.activation != nullptr || fc.epilogue.gated);
+    plan.items.emplace_back(library_call({WeightsProduct{fc.weights, fc.rows}},
+                                         {x, Arg::input(weights_input), Arg::input(bias_input),
+                                          rest.epilogue.residual ? Arg::none() : Arg::input(residual_input), sums}));
   }
-  if (rest.bias || rest.activation != nullptr || rest.gated || rest.residual)
-    plan.launches.push_back(finish(rest, device, sums));
+  if (!rest.epilogue.is_empty()) plan.add(finish(rest, device, sums));
   return plan;
 }
 

@@ -21,7 +21,7 @@ std::vector<Knobs> variants(const FullyConnected& fc, const DeviceCaps& device) 
 }
 
 Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs) {
-  const std::int64_t rows = power_of_two_above(rows_per_matrix(fc));
+  const std::int64_t rows = power_of_two_above(fc.rows);
   Launch launch = fc_launch("fc_portable", fc, device, Tier::portable, knobs.at("items"));
   launch.defines.integer("ROWS", rows).integer("VECTOR", 4);
   launch.defines.integer("SPAN", std::max<std::int64_t>(2, fc.weights.span(knobs.at("span"))));

@@ -17,13 +17,13 @@ Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
     return refuse("K ({}) and the group size ({}) must be multiples of 16", fc.weights.k, fc.weights.group);
   }
   if (rows == Rows::one) return accept_one_row(fc, Priority::specialised);
-  return rows == Rows::few ? accept_few_rows(fc, Priority::specialised) : accept_many_rows(fc, Priority::tuned);
+  return rows == Rows::few ? accept_few_rows(fc, Priority::specialised) : accept(Priority::tuned);
 }
 
 /// The sums of a block of rows take 32 registers of 16 floats at the most: half of what a thread has.
 template <Rows rows>
 std::int64_t row_block(const FullyConnected& fc) {
-  if (rows != Rows::many) return power_of_two_above(rows_per_matrix(fc));
+  if (rows != Rows::many) return power_of_two_above(fc.rows);
   return fc.weights.tile() == 64 ? 8 : 16;
 }
 

@@ -4,10 +4,6 @@
 namespace nibble::selector {
 namespace {
 
-Verdict accepts(const FullyConnected& fc, const DeviceCaps& /*device*/) {
-  return accept_many_rows(fc, Priority::general);
-}
-
 Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Launch launch = fc_launch("fc_tiled", fc, device, Tier::portable, tile_group_size(device));
   cover_tiles(launch, device, 1, fc.rows, fc.weights.n);
@@ -16,6 +12,6 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_tiled{"fc_tiled", accepts, plan, nullptr, 1.3e-5};
+extern const Kernel<FullyConnected> fc_tiled{"fc_tiled", accept_all<Priority::general>, plan, nullptr, 1.3e-5};
 
 }  // namespace nibble::selector

@@ -6,7 +6,7 @@ namespace {
 
 Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (const std::string reason = dequantize_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
-  return accept_many_rows(fc, Priority::tuned);
+  return accept(Priority::tuned);
 }
 
 std::vector<Knobs> variants(const FullyConnected& fc, const DeviceCaps& device) {
@@ -63,7 +63,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
   const std::int64_t tiles = rows / (8 * octets) * ceil_div(fc.weights.expert_stride(), outputs);
   add_stream_k(plan, product, shares_for(device, tiles, fc.weights.columns() / 64, knobs.at("warps"), octets),
                4 * outputs * 8 * octets);
-  plan.launches = {prepare, product};
+  plan.items = {prepare, product};
   return plan;
 }
 

@@ -102,7 +102,7 @@ std::vector<Tile> tiles_for(std::int64_t rows, const DeviceCaps& device) {
 
 Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (const std::string reason = wgmma_refusal(fc, device); !reason.empty()) return refuse("{}", reason);
-  return accept_many_rows(fc, Priority::tuned);
+  return accept(Priority::tuned);
 }
 
 /// A tuned setting serves every row count whose list has it, so the list ends where the estimate gets clearly worse.
@@ -151,9 +151,8 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
   if (!prepares) {
     // A row of up to 20 vectors a work-item stays in registers.
     const std::int64_t items = std::clamp<std::int64_t>(power_of_two_above(columns / 16), 64, 512);
-    plan.launches.push_back(
-        launch("fc_tiled_wgmma_operand", std::min(items, power_of_two_below(device.max_group_size))));
-    plan.launches.back().groups[0] = fc.rows;
+    plan.add(launch("fc_tiled_wgmma_operand", std::min(items, power_of_two_below(device.max_group_size)))).groups[0] =
+        fc.rows;
   }
 
   const std::int64_t consumers = warpgroup_size * tile.warpgroups;
@@ -164,7 +163,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
                       {Arg::input(weights_input), Arg::input(bias_input), Arg::input(residual_input), Arg::output(),
                        Arg::int32(fc.rows), Arg::value(weight_scale(fc))});
   add_stream_k(plan, product, shares, tile.sum_bytes());
-  plan.launches.push_back(product);
+  plan.add(product);
   return plan;
 }
 

@@ -10,7 +10,7 @@ Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (device.gpu) return refuse("it is written for a CPU's vector registers");
   if (const std::string reason = osv_refusal(fc); !reason.empty()) return refuse("{}", reason);
   if (rows == Rows::one) return accept_one_row(fc, Priority::specialised);
-  return rows == Rows::few ? accept_few_rows(fc, Priority::specialised) : accept_many_rows(fc, Priority::tuned);
+  return rows == Rows::few ? accept_few_rows(fc, Priority::specialised) : accept(Priority::tuned);
 }
 
 std::int64_t vector_size(const DeviceCaps& device) { return device.vector_width >= 16 ? 16 : 8; }
@@ -26,7 +26,7 @@ std::vector<Knobs> variants(const FullyConnected& fc, const DeviceCaps& device) 
 
 template <Rows rows>
 Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs) {
-  const std::int64_t block = rows == Rows::many ? knobs.at("rows") : power_of_two_above(rows_per_matrix(fc));
+  const std::int64_t block = rows == Rows::many ? knobs.at("rows") : power_of_two_above(fc.rows);
   Launch launch = fc_launch("fc_vector", fc, device, Tier::portable, 1);
   launch.defines.integer("ROWS", block).integer("VECTOR", vector_size(device));
   launch.defines.integer("SPAN", std::max<std::int64_t>(2, fc.weights.span(128)));

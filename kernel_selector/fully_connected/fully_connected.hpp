@@ -12,6 +12,23 @@
 
 namespace nibble::selector {
 
+/// What a product does to each row of its input first.
+struct Prologue {
+  /// Of an RMSNorm, whose weight is `gamma_input`.
+  std::optional<float> norm_epsilon = {};
+};
+
+/// What a product does to its sums, in this order.
+struct Epilogue {
+  bool bias = false;
+  const Operation* activation = nullptr;
+  /// The matrix's rows alternate between gate and up, and the output is activation(gate) * up.
+  bool gated = false;
+  bool residual = false;
+
+  bool is_empty() const { return !bias && activation == nullptr && !gated && !residual; }
+};
+
 /// y = residual + activation(norm(x) * W^T + bias), all f32. cl_kernels/fully_connected/fc.h has the details.
 struct FullyConnected {
   enum Input : std::uint8_t { x_input, weights_input, gamma_input, bias_input, residual_input, experts_input, inputs };
@@ -20,13 +37,8 @@ struct FullyConnected {
   /// The rows of the output.
   std::int64_t rows = dynamic;
   Precision precision = Precision::automatic;
-  std::optional<float> norm_epsilon = {};
-  bool bias = false;
-  const Operation* activation = nullptr;
-  bool gated = false;
-  bool residual = false;
-  /// If not 0, `experts_input` picks each output row's matrix, and this many output rows share an input row.
-  std::int64_t routed = 0;
+  Prologue prologue = {};
+  Epilogue epilogue = {};
   /// The largest magnitude of any scale, which a kernel that narrows the weights must know.
   float largest_scale = 1;
 };

@@ -24,13 +24,11 @@ KernelList<FullyConnected> kernels(const FullyConnected& /*params*/) {
 }
 
 std::string tuning_key(const FullyConnected& fc) {
-  const std::int64_t rows = rows_per_matrix(fc);
+  const std::int64_t rows = fc.rows;
   const std::string bucket = rows == dynamic || rows > few_rows ? "many" : std::to_string(power_of_two_above(rows));
-  // Winners that were stored before the tensor-core kernels could split K no longer apply.
-  const bool splits_k = fc.weights.layout == Layout::mma && (rows == dynamic || rows > few_rows);
-  return fmt::format("fully_connected {} {} rows={}{}{}{}{}", fc.weights.key(), to_string(fc.weights.layout), bucket,
-                     fc.norm_epsilon ? " norm" : "", fc.gated ? " gated" : "",
-                     fc.precision == Precision::f32 ? " f32" : "", splits_k ? " split-k" : "");
+  return fmt::format("fully_connected {} {} rows={}{}{}{}", fc.weights.key(), to_string(fc.weights.layout), bucket,
+                     fc.prologue.norm_epsilon ? " norm" : "", fc.epilogue.gated ? " gated" : "",
+                     fc.precision == Precision::f32 ? " f32" : "");
 }
 
 }  // namespace nibble::selector

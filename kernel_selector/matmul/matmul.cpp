@@ -21,8 +21,8 @@ Verdict accepts_onednn(const MatMul& matmul, const DeviceCaps& device) {
   return accept_floats(matmul, Priority::specialised);
 }
 
-Plan plan_onednn(const MatMul& matmul, const DeviceCaps& device, const Knobs& /*knobs*/) {
-  return {{library_launch({matmul}, device, {Arg::input(0), Arg::input(1), Arg::output()})}};
+Plan plan_onednn(const MatMul& matmul, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) {
+  return {{library_call({matmul}, {Arg::input(0), Arg::input(1), Arg::output()})}};
 }
 
 Verdict accepts_tiled(const MatMul& matmul, const DeviceCaps& /*device*/) {

@@ -142,7 +142,7 @@ Plan plan(const Reduce& reduce, const DeviceCaps& device, const Knobs& knobs) {
                      Arg::int64(pass.size),
                      Arg::int64(pass.inner),
                      Arg::int64(divisor)};
-      plan.launches.push_back(launch);
+      plan.add(launch);
     }
     input = output;
   }

@@ -39,12 +39,10 @@ void add_rounds(Plan& plan, const TopK& top, const DeviceCaps& device, Buffers f
   const std::int64_t parts = std::min(device.compute_units / lines, top.size / std::max<std::int64_t>(4096, 8 * top.k));
   if (parts > 1) {
     const Buffers winners = add_scratch(plan, top, parts * top.k);
-    plan.launches.push_back(stage("top_k_rounds", top, device, top.size, from, winners));
-    plan.launches.back().groups = {lines, parts, 1};
+    plan.add(stage("top_k_rounds", top, device, top.size, from, winners)).groups = {lines, parts, 1};
     from = winners;
   }
-  plan.launches.push_back(stage("top_k_rounds", top, device, parts > 1 ? parts * top.k : top.size, from, to));
-  plan.launches.back().groups[0] = lines;
+  plan.add(stage("top_k_rounds", top, device, parts > 1 ? parts * top.k : top.size, from, to)).groups[0] = lines;
 }
 
 void add_merges(Plan& plan, const TopK& top, const DeviceCaps& device, Buffers from, const Buffers& to) {
@@ -53,8 +51,7 @@ void add_merges(Plan& plan, const TopK& top, const DeviceCaps& device, Buffers f
   std::array spares{add_scratch(plan, top, top.size), add_scratch(plan, top, top.size)};
   for (std::int64_t width = 1; width == 1 || width < top.size; width *= 2) {
     const bool last = 2 * width >= top.size;
-    Launch& launch =
-        plan.launches.emplace_back(stage("top_k_merge", top, device, top.size, from, last ? to : spares[0]));
+    Launch& launch = plan.add(stage("top_k_merge", top, device, top.size, from, last ? to : spares[0]));
     launch.defines.text("RUN", fmt::format("{}L", run));
     launch.args.insert(launch.args.end(), {Arg::int64(width), Arg::int64(last ? top.k : top.size)});
     launch.cover(top.outer * top.inner * ceil_div(top.size, 2 * width) * ceil_div(std::min(2 * width, top.k), run));
@@ -64,7 +61,7 @@ void add_merges(Plan& plan, const TopK& top, const DeviceCaps& device, Buffers f
 }
 
 void add_ranks(Plan& plan, const TopK& top, const DeviceCaps& device, const Buffers& from, const Buffers& to) {
-  plan.launches.push_back(stage("top_k_ranks", top, device, top.size, from, to));
+  plan.add(stage("top_k_ranks", top, device, top.size, from, to));
 }
 
 template <auto add_selection>
@@ -75,12 +72,12 @@ Plan plan(const TopK& top, const DeviceCaps& device, const Knobs& /*knobs*/) {
   add_selection(plan, top, device, {Arg::input(0), Arg::none()}, by_value);
   if (!top.by_position) return plan;
 
-  const std::size_t selecting = plan.launches.size();
+  const std::size_t selecting = plan.items.size();
   TopK winners = top;
   winners.size = top.k;
   top.k > short_line ? add_merges(plan, winners, device, by_value, outputs)
                      : add_ranks(plan, winners, device, by_value, outputs);
-  for (Launch& launch : std::span(plan.launches).subspan(selecting)) launch.defines.flag("BY_POSITION", true);
+  for (Item& item : std::span(plan.items).subspan(selecting)) std::get<Launch>(item).defines.flag("BY_POSITION", true);
   return plan;
 }
 

@@ -24,7 +24,7 @@ Launch pass(std::string_view source, const Sample& sample, const DeviceCaps& dev
 
 void add_threshold_search(Plan& plan, const Sample& sample, const DeviceCaps& device, bool by_mass) {
   for (const auto& [shift, bits] : {std::pair{21, 11}, {10, 11}, {0, 10}}) {
-    Launch& launch = plan.launches.emplace_back(pass("sample_threshold", sample, device));
+    Launch& launch = plan.add(pass("sample_threshold", sample, device));
     launch.defines.integer("SHIFT", shift).integer("DIGIT_BITS", bits).integer("BY_MASS", by_mass ? 1 : 0);
   }
 }
@@ -41,10 +41,10 @@ Plan plan_radix(const Sample& sample, const DeviceCaps& device, const Knobs& /*k
   Plan plan;
   if (largest_top_k(sample) > 0) add_threshold_search(plan, sample, device, false);
   if (std::ranges::min(sample.draws, {}, &Draw::top_p).top_p < 1) {
-    plan.launches.push_back(pass("sample_total", sample, device));
+    plan.add(pass("sample_total", sample, device));
     add_threshold_search(plan, sample, device, true);
   }
-  plan.launches.push_back(last_pass("sample_pick", sample, device));
+  plan.add(last_pass("sample_pick", sample, device));
   return plan;
 }
 
@@ -62,10 +62,11 @@ Verdict accepts_shortlist(const Sample& sample, const DeviceCaps& device) {
 }
 
 Plan plan_shortlist(const Sample& sample, const DeviceCaps& device, const Knobs& /*knobs*/) {
-  Plan plan{{pass("sample_tops", sample, device), last_pass("sample_shortlist", sample, device)}};
-  for (Launch& launch : plan.launches) launch.groups[0] = shortlist_groups(sample);
-  plan.launches.back().defines.integer("GROUPS", shortlist_groups(sample));
-  return plan;
+  Launch tops = pass("sample_tops", sample, device);
+  Launch shortlist = last_pass("sample_shortlist", sample, device);
+  tops.groups[0] = shortlist.groups[0] = shortlist_groups(sample);
+  shortlist.defines.integer("GROUPS", shortlist_groups(sample));
+  return {{tops, shortlist}};
 }
 
 const Kernel<Sample> sample_shortlist{"sample_shortlist", accepts_shortlist, plan_shortlist};

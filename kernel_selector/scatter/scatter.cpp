@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "kernel_selector/copy/strided_copy.hpp"
-
 namespace nibble::selector {
 namespace {
 
@@ -37,7 +35,7 @@ Launch indexed_launch(Launch launch, const Indexing& indexing, Arg source) {
 }
 
 Plan plan_scatter(const Scatter& scatter, const DeviceCaps& device, const Knobs& /*knobs*/) {
-  const Launch copy = plan_region({0, {scatter.elements}, {0, {1}}, {0, {1}}}, scatter.type, device);
+  const Copy copy{scatter.elements * bit_width(scatter.type) / 8, {Arg::input(0), Arg::output()}};
   if (element_count(scatter.walk.shape) == 0) return {{copy}};
   const bool in_order = scatter.combine != nullptr;
   Launch launch = indexed_launch({"scatter", device, Tier::portable, in_order ? 1 : plain_group_size(device)}, scatter,

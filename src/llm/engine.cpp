@@ -51,7 +51,7 @@ llm::Scheduler::Rules Engine::Impl::rules(const EngineOptions& options, bool sli
   return {.step_rows = options.step_rows,
           .max_sequences = only_pages_ ? options.max_sequences : std::min(options.max_sequences, most_plain_sequences),
           .can_share = model.cannot_share.empty(),
-          .can_cut = model.cannot_cut.empty(),
+          .longest_cut = model.cannot_cut.empty() ? std::numeric_limits<std::int64_t>::max() : model.cuts_up_to,
           .slides = slides,
           .caches = options.prefix_caching,
           .regime = model.regime,

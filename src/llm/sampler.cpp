@@ -51,9 +51,7 @@ void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::
       stream_.queue().fill(states_, 0);
     }
     const selector::Plan plan = selector::select(sample, {runtime.caps(), {std::string(kernel)}}).plan();
-    std::vector<const selector::Launch*> launches;
-    for (const selector::Launch& launch : plan.launches) launches.push_back(&launch);
-    if (built_.insert({kernel, launches.size()}).second) runtime.build(launches);
+    if (built_.insert({kernel, plan.items.size()}).second) runtime.build(std::array{&plan});
     stream_.run(plan, {{&logits, &seen_, &states_, &words}, {&drawn}});
   }
 }

@@ -42,11 +42,13 @@ void Scheduler::end(Sequence& sequence, EngineEvent event) {
 }
 
 std::int64_t Scheduler::regime_of(const Sequence& sequence) const {
-  return rules_.can_cut ? rules_.regime(sequence.length()) : sequence.length();
+  // A text that cannot be cut shares nothing with one of another length.
+  return can_cut(sequence) ? rules_.regime(sequence.length())
+                           : std::numeric_limits<std::int64_t>::min() + sequence.length();
 }
 
 std::int64_t Scheduler::chunk_of(const Sequence& sequence) const {
-  if (!rules_.can_cut) return sequence.rows_left();
+  if (!can_cut(sequence)) return sequence.rows_left();
   return std::min({sequence.rows_left(), sequence.options.prefill_chunk, rules_.step_rows});
 }
 
@@ -54,7 +56,7 @@ void Scheduler::restore(Sequence& sequence) {
   sequence.regime = regime_of(sequence);
   // The last token is always computed, for its logits.
   cache_.restore(sequence,
-                 Tokens(sequence.tokens).first(rules_.caches && rules_.can_cut ? sequence.tokens.size() - 1 : 0));
+                 Tokens(sequence.tokens).first(rules_.caches && can_cut(sequence) ? sequence.tokens.size() - 1 : 0));
   sequence.computed = sequence.table->length;
 }
 
@@ -155,7 +157,7 @@ Batch Scheduler::next(bool ahead) {
         give_up(*youngest.mapped(), true);
         waiting_.insert(std::move(youngest));
         ++preemptions_;
-      } else if (entry.rows > 1 && rules_.can_cut) {
+      } else if (entry.rows > 1 && can_cut(sequence)) {
         // Behind a window, a smaller chunk needs fewer pages.
         entry.rows /= 2;
       } else {

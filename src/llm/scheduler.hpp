@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
 
 #include "src/llm/sequence.hpp"
@@ -15,8 +16,10 @@ class Scheduler {
  public:
   struct Rules {
     std::int64_t step_rows, max_sequences;
-    /// Without these, sequences take turns; and each token takes a step over the whole text.
-    bool can_share = true, can_cut = true;
+    /// Without this, sequences take turns.
+    bool can_share = true;
+    /// Each token of a longer text takes one step over all of it.
+    std::int64_t longest_cut = std::numeric_limits<std::int64_t>::max();
     /// Whether pages behind a sliding window are released, and whether computed text is reused.
     bool slides = true, caches = true;
     /// As graph::StepRules::regime.
@@ -52,6 +55,7 @@ class Scheduler {
   /// By age, the oldest first.
   using Sequences = std::map<RequestId, std::shared_ptr<Sequence>>;
 
+  bool can_cut(const Sequence& sequence) const { return sequence.length() <= rules_.longest_cut; }
   std::int64_t regime_of(const Sequence& sequence) const;
   std::int64_t chunk_of(const Sequence& sequence) const;
   void restore(Sequence& sequence);

@@ -6,6 +6,7 @@
 
 #include "base/fail.hpp"
 #include "base/text.hpp"
+#include "graph/onednn/call.hpp"
 #include "nibble/shape.hpp"
 
 namespace nibble {
@@ -85,7 +86,9 @@ Options complete(Options options) {
 }
 
 ocl::Device& find_device(const std::string& name) {
-  return ocl::Device::find(name.empty() ? variable("NIBBLE_DEVICE") : name);
+  ocl::Device& device = ocl::Device::find(name.empty() ? variable("NIBBLE_DEVICE") : name);
+  device.offer_to_library(onednn::open);
+  return device;
 }
 
 std::shared_ptr<const ocl::Runtime> open_runtime(const std::string& device, const Options& options) {

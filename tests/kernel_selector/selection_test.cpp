@@ -68,7 +68,7 @@ TEST(Selection, EveryGemvShapeHasKnobsThatFit) {
   for (int round = 0; round < 300; ++round) {
     FullyConnected fc = on(device, random.integer(1, 200000), 128 * random.integer(1, 300), random.integer(1, 24));
     fc.weights.layout = all_layouts.at(random.integer(1, 4));
-    const Launch launch = select(fc, {device}).plan().launches.at(0);
+    const Launch launch = select(fc, {device}).plan().launches().at(0);
     EXPECT_LE(launch.group_size, device.max_group_size);
     EXPECT_GT(launch.groups[0], 0);
   }

@@ -19,10 +19,10 @@ Decoder decoder_of(std::int64_t layers, std::int64_t hidden, std::int64_t interm
     return format;
   };
   return {layers,
-          {FullyConnected{matrix((attention.heads + 2 * attention.kv_heads) * dim, hidden), 1, {}, 1e-6F, true},
-           {matrix(hidden, attention.heads * dim), 1, {}, {}, true, nullptr, false, true},
-           {matrix(2 * intermediate, hidden), 1, {}, 1e-5F, false, &operation("Silu"), true},
-           {matrix(hidden, intermediate), 1, {}, {}, false, nullptr, false, true}},
+          {FullyConnected{matrix((attention.heads + 2 * attention.kv_heads) * dim, hidden), 1, {}, {1e-6F}, {true}},
+           {matrix(hidden, attention.heads * dim), 1, {}, {}, {true, nullptr, false, true}},
+           {matrix(2 * intermediate, hidden), 1, {}, {1e-5F}, {false, &operation("Silu"), true}},
+           {matrix(hidden, intermediate), 1, {}, {}, {false, nullptr, false, true}}},
           attention};
 }
 
@@ -85,7 +85,7 @@ TEST_F(DecoderKernels, AnyNumberOfWorkGroupsGivesTheSameBits) {
     ocl::Stream stream(runtime);
     bench::Rig rig(stream, problem);
     Plan plan = plan_of(problem);
-    plan.launches.back().groups[0] = groups;
+    std::get<Launch>(plan.items.back()).groups[0] = groups;
     std::vector<Floats> results(times);
     for (Floats& result : results) result = rig.run(plan)[0].to_floats();
     return results;

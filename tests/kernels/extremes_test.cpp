@@ -20,7 +20,7 @@ bench::Problem problem_of(const Params& params, const Tensor& input, const std::
 TEST(ExtremesInKernels, AFusedNormAddsItsEpsilonToTheMeanSquare) {
   const selector::WeightsFormat weights{u4, 18, 45, 0, 15, f16, u8, 0, selector::Layout::osv16};
   expect_all_kernels_right(
-      bench::fc_problem({weights, 1, Precision::f32, 1e-5F, true, &selector::operation("Silu"), true, true}, 1e-3));
+      bench::fc_problem({weights, 1, Precision::f32, {1e-5F}, {true, &selector::operation("Silu"), true, true}}, 1e-3));
 }
 
 TEST(ExtremesInKernels, QueriesAndKeysHaveAnEpsilonEach) {

@@ -15,7 +15,7 @@ using selector::WeightsFormat;
 using enum selector::Layout;
 
 FullyConnected fused(const WeightsFormat& weights, std::int64_t rows, bool gated) {
-  return {weights, rows, Precision::automatic, 1e-5F, true, &selector::operation("Silu"), gated, true};
+  return {weights, rows, Precision::automatic, {1e-5F}, {true, &selector::operation("Silu"), gated, true}};
 }
 
 /// The device, or its emulation of PTX, with so few compute units that small products take several waves.
@@ -135,7 +135,7 @@ TEST(FullyConnected, LongerPromptsNeedFewNewPrograms) {
   const selector::DeviceCaps hopper = described("nvidia-h200");
   std::set<std::string> programs;
   for (std::int64_t rows = 257; rows < 9000; rows += 61) {
-    for (const selector::Launch& launch : selector::select(FullyConnected{large, rows}, {hopper}).plan().launches)
+    for (const selector::Launch& launch : selector::select(FullyConnected{large, rows}, {hopper}).plan().launches())
       programs.insert(launch.source + launch.defines.str());
   }
   EXPECT_LE(programs.size(), 3);

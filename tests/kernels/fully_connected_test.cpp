@@ -13,13 +13,7 @@ using enum selector::Layout;
 FullyConnected plain(const WeightsFormat& weights, std::int64_t rows) { return {weights, rows}; }
 
 FullyConnected fused(const WeightsFormat& weights, std::int64_t rows, const char* activation, bool gated) {
-  return {weights, rows, Precision::automatic, 1e-5F, true, &selector::operation(activation), gated, true};
-}
-
-FullyConnected routed(const WeightsFormat& weights, std::int64_t rows, std::int64_t per_token) {
-  FullyConnected fc{weights, rows};
-  fc.routed = per_token;
-  return fc;
+  return {weights, rows, Precision::automatic, {1e-5F}, {true, &selector::operation(activation), gated, true}};
 }
 
 const std::map<std::string, FullyConnected> cases{
@@ -44,9 +38,6 @@ const std::map<std::string, FullyConnected> cases{
     {"f32_osv64_many_rows", plain({f32, 3, 7, 0, 7, {}, {}, 0, osv64}, 65)},
     {"f16_osv32_wide_and_deep", fused({f16, 530, 301, 0, 301, {}, {}, 0, osv32}, 33, "GeluErf", false)},
     {"u4_oi", plain({u4, 9, 21, 0, 7, f16, u8, 0, oi}, 2)},
-    {"u4_routed_osv32", routed({u4, 40, 128, 5, 64, f16, u8, 0, osv32}, 6, 2)},
-    {"u4_routed_mma", routed({u4, 24, 256, 3, 128, f16, u8, 0, mma}, 4, 1)},
-    {"u8_stacked", plain({u8, 10, 32, 3, 32, f16, u8, 0, osv16}, 6)},
 };
 
 class FullyConnectedKernels : public testing::TestWithParam<std::pair<const std::string, FullyConnected>> {};
@@ -55,6 +46,15 @@ TEST_P(FullyConnectedKernels, MatchTheReference) { expect_all_kernels_right(benc
 
 INSTANTIATE_TEST_SUITE_P(, FullyConnectedKernels, testing::ValuesIn(cases),
                          [](const auto& entry) { return entry.param.first; });
+
+TEST(FullyConnected, ProductsByExpertMatchTheReference) {
+  for (const selector::ExpertProduct& product :
+       {selector::ExpertProduct{plain({u4, 40, 128, 5, 64, f16, u8, 0, osv32}, 1), 6, 2},
+        {plain({u4, 24, 256, 3, 128, f16, u8, 0, mma}, 1), 4, 1},
+        {plain({u8, 10, 32, 3, 32, f16, u8, 0, osv16}, 1), 6}}) {
+    expect_all_kernels_right(bench::expert_problem(product));
+  }
+}
 
 TEST(FullyConnected, TheCasesReachEveryKernel) {
   std::set<std::string_view> reached;

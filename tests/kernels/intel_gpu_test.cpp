@@ -27,7 +27,7 @@ std::map<std::string, Selection> typical_selections(const Context& context) {
     const WeightsFormat weights{layout == Layout::osv32 ? i4 : u4, n, k, 0, 128, f16, u8, 0, layout};
     for (const std::int64_t rows : {1, layout == Layout::osv32 ? 512 : 4}) {
       add(fmt::format("{}x{} rows={}", n, k, rows),
-          FullyConnected{weights, rows, {}, 1e-6F, true, &operation("Silu"), true});
+          FullyConnected{weights, rows, {}, {1e-6F}, {true, &operation("Silu"), true}});
     }
   }
   add("u8 head", FullyConnected{{u8, 152064, 3584, 0, 3584, f16, u8, 0, Layout::osv64}, 1});
@@ -88,7 +88,7 @@ TEST_P(IntelGpu, KernelsCompileAndSpillNoMoreThanIsKnown) {
     if (kernel.starts_with("fc_")) {
       EXPECT_THAT(kernel, testing::EndsWith("_subgroups"));
     }
-    for (const Launch& launch : selection.plan().launches) {
+    for (const Launch& launch : selection.plan().launches()) {
       const std::string key = fmt::format("{}: {}", name, launch.source);
       SCOPED_TRACE(key);
       EXPECT_LE(spilled_bytes(ocl::full_source(launch), launch.build_options),

@@ -8,7 +8,7 @@ TEST(SmallKernels, FullyConnected) {
   for (const std::int64_t rows : {1, 3}) {
     const selector::WeightsFormat weights{u4, 18, 45, 0, 15, f16, u8, 0, selector::Layout::osv16};
     expect_all_kernels_right(
-        bench::fc_problem({weights, rows, Precision::f32, 1e-5F, true, &selector::operation("Silu"), true, true}));
+        bench::fc_problem({weights, rows, Precision::f32, {1e-5F}, {true, &selector::operation("Silu"), true, true}}));
   }
 }
 

@@ -147,7 +147,8 @@ struct Rig {
   Integers expected(Integers text, std::size_t count) const {
     for (std::size_t i = 0; i < count; ++i) {
       const std::int64_t length = std::ssize(text);
-      text.push_back(FakeDevice::token_after(text, rules.can_cut ? rules.regime(length) : length));
+      text.push_back(
+          FakeDevice::token_after(text, length <= rules.longest_cut ? rules.regime(length) : INT64_MIN + length));
     }
     return {text.end() - static_cast<std::ptrdiff_t>(count), text.end()};
   }
@@ -179,8 +180,8 @@ TEST(Scheduler, RandomArrivalsAndCancellationsInTinyPoolsLoseNothing) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Random random(seed);
     const Integers windows = std::array<Integers, 4>{{{0}, {40}, {0, 9}, {1, 64, 0}}}[seed % 4];
-    llm::Scheduler::Rules rules{random.integer(1, 100), random.integer(1, 9), seed % 7 != 0, seed % 31 != 0};
-    rules.can_share &= rules.can_cut;
+    llm::Scheduler::Rules rules{random.integer(1, 100), random.integer(1, 9), seed % 7 != 0};
+    if (seed % 14 == 0) rules.longest_cut = random.integer(0, 100);
     if (seed % 3 == 0) rules.regime = [](std::int64_t length) { return length > 70 ? 1 : 0; };
     Rig rig(windows, random.integer(6, 14), rules);
     std::map<RequestId, std::pair<Integers, std::int64_t>> asked;

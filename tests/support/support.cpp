@@ -147,7 +147,7 @@ void expect_all_kernels_right(const bench::Problem& problem, std::optional<doubl
       // A reference kernel differs between the views in nothing but its work-group size.
       const bool is_reference = candidate.verdict.priority == selector::Priority::reference;
       std::string identity(candidate.kernel);
-      for (const selector::Launch& launch : plan.launches)
+      for (const selector::Launch& launch : plan.launches())
         identity += is_reference ? "" : launch.source + launch.defines.str();
       if (!done.insert(identity).second) continue;
       EXPECT_LE(rig.error(plan), allowed_error.value_or(candidate.tolerance))

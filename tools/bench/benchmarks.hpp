@@ -6,7 +6,7 @@
 #include "nibble/generator.hpp"
 #include "nibble/options.hpp"
 
-/// The benchmarks behind `nibble bench` and `nibble tune`. Each returns its report as text or as JSON.
+/// The benchmarks behind `nibble bench`. Each returns its report as text or as JSON.
 namespace nibble::bench {
 
 struct Settings {
@@ -46,8 +46,5 @@ struct ModelSettings {
 };
 
 std::string bench_model(const Settings& settings, const ModelSettings& model);
-
-/// Measures the candidates for a model's products and attention, and stores the winners for the selector.
-std::string tune(const Settings& settings, const std::filesystem::path& model);
 
 }  // namespace nibble::bench

@@ -50,12 +50,12 @@ void add_products(std::vector<KernelCase>& cases, const Context& context, const 
     fc = bare;
     if (name == "lm_head") fc.weights = {u8, layer.n, layer.k, 0, layer.k, f16, u8};
     if (name == "lm_head") add("gemv", "lm_head_int8", fc);
-    fc.gated = name == "gate_up";
-    fc.activation = fc.gated ? &operation("Silu") : nullptr;
-    if (fc.gated) add("gemv", "gate_up_swiglu", fc);
-    fc.bias = name == "qkv";
-    fc.residual = name == "o" || name == "down";
-    if (!fc.residual) fc.norm_epsilon = 1e-6F;
+    fc.epilogue.gated = name == "gate_up";
+    fc.epilogue.activation = fc.epilogue.gated ? &operation("Silu") : nullptr;
+    if (fc.epilogue.gated) add("gemv", "gate_up_swiglu", fc);
+    fc.epilogue.bias = name == "qkv";
+    fc.epilogue.residual = name == "o" || name == "down";
+    if (!fc.epilogue.residual) fc.prologue.norm_epsilon = 1e-6F;
     add("as_in_a_token", name, fc);
     // The head is timed as int4 here, as Marlin's is. It never sees a whole prompt.
     fc.weights = bare.weights;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/bench/problem.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 

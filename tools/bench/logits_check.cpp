@@ -8,7 +8,7 @@
 #include "nibble/core.hpp"
 #include "src/plugin/impl.hpp"
 #include "tools/bench/language.hpp"
-#include "tools/bench/problem.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 namespace {
@@ -62,9 +62,7 @@ bool settle_near_tie(std::span<float> scores, std::span<const std::int32_t> chos
 }
 
 LogitsCheck::LogitsCheck(const CompiledModel& model, std::span<const std::int64_t> contexts, std::int64_t chunk)
-    : chunk_(chunk),
-      allowed_error_(allowed_error(*model.impl().program)),
-      short_run_(record(model, short_prompt)) {
+    : chunk_(chunk), allowed_error_(allowed_error(*model.impl().program)), short_run_(record(model, short_prompt)) {
   for (const std::int64_t context : contexts) runs_.push_back(record(model, context));
 }
 

@@ -65,7 +65,7 @@ class Reader {
     launch.defines.integer("LOADS", loads);
     launch.cover(bytes / 16 / loads);
     launch.args = {Arg::input(0), Arg::output()};
-    stream_.run({std::vector(times, launch)}, {{&data_}, {&result_}});
+    stream_.run({std::vector<selector::Item>(times, launch)}, {{&data_}, {&result_}});
   }
 
   const std::int64_t bytes;
@@ -124,8 +124,8 @@ std::vector<Tensor> Rig::run(const selector::Plan& plan) {
     guarded.emplace_back(bindings.scratch.back(), bytes);
   }
   for (const auto& [buffer, bytes] : guarded) stream_.queue().fill(*buffer, poison);
-  for (const selector::Launch& launch : plan.launches) {
-    graph::Command command = launcher_.bind(launch, bindings);
+  for (const selector::Item& item : plan.items) {
+    graph::Command command = launcher_.bind(item, bindings);
     command.enqueue(stream_.queue());
     launcher_.recycle(std::move(command));
   }
@@ -134,7 +134,7 @@ std::vector<Tensor> Rig::run(const selector::Plan& plan) {
     std::array<std::uint8_t, guard_bytes> guard{};
     stream_.queue().read(*buffer, guard.data(), guard.size(), bytes).wait();
     if (std::ranges::count(guard, poison) != guard_bytes)
-      fail("{} wrote past the end of a buffer of {} bytes", plan.launches.back().source, bytes);
+      fail("a kernel wrote past the end of a buffer of {} bytes", bytes);
   }
   std::vector<Tensor> results;
   for (const auto& [type, shape] : problem_.outputs) {
@@ -177,11 +177,11 @@ double Rig::microseconds(const selector::Plan& plan) {
   std::vector<graph::Command> launches;
   for (ocl::Bindings bindings : copies_) {
     for (const ocl::Buffer& buffer : scratch) bindings.scratch.push_back(&buffer);
-    for (const selector::Launch& launch : plan.launches) launches.push_back(launcher_.bind(launch, bindings));
+    for (const selector::Item& item : plan.items) launches.push_back(launcher_.bind(item, bindings));
   }
   std::size_t next = 0;
   const auto run_next = [&](std::size_t runs) {
-    for (std::size_t i = 0; i < runs * plan.launches.size(); ++i)
+    for (std::size_t i = 0; i < runs * plan.items.size(); ++i)
       launches[next++ % launches.size()].enqueue(stream_.queue());
   };
   const Stopwatch first;

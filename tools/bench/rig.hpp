@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "graph/exec/command.hpp"
-#include "tools/bench/problem.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 

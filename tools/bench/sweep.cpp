@@ -24,20 +24,17 @@ Measurement measure(Rig& rig, const selector::Selection& selection, std::optiona
 std::vector<Measurement> sweep(Rig& rig, const ocl::Runtime& runtime, const selector::Selection& selection, int ranks,
                                std::optional<double> allowed) {
   std::deque<std::tuple<const selector::Candidate*, selector::Knobs, selector::Plan>> plans;
-  std::vector<const selector::Launch*> launches;
+  std::vector<const selector::Plan*> all;
   for (const selector::Candidate& candidate : selection.candidates) {
     const int distance =
         static_cast<int>(candidate.verdict.priority) - static_cast<int>(selection.winner().verdict.priority);
     if (!candidate.verdict || distance > ranks ||
         (distance > 0 && candidate.verdict.priority == selector::Priority::reference))
       continue;
-    for (const selector::Knobs& knobs : candidate.variants()) {
-      for (const selector::Launch& launch :
-           std::get<2>(plans.emplace_back(&candidate, knobs, candidate.plan(knobs))).launches)
-        launches.push_back(&launch);
-    }
+    for (const selector::Knobs& knobs : candidate.variants())
+      all.push_back(&std::get<2>(plans.emplace_back(&candidate, knobs, candidate.plan(knobs))));
   }
-  runtime.build(launches);
+  runtime.build(all);
   std::vector<Measurement> results;
   for (const auto& [candidate, knobs, plan] : plans)
     results.push_back(measure_plan(rig, *candidate, knobs, plan, allowed));

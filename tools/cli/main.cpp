@@ -4,6 +4,7 @@
 
 #include "src/plugin/settings.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/tune/tune.hpp"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include "kernel_selector/convolution/convolution.hpp"
 #include "kernel_selector/cumulative_sum/cumulative_sum.hpp"
 #include "kernel_selector/decoder/decoder.hpp"
+#include "kernel_selector/experts/expert_product.hpp"
 #include "kernel_selector/experts/experts.hpp"
-#include "kernel_selector/fully_connected/fully_connected.hpp"
 #include "kernel_selector/layer_norm/layer_norm.hpp"
 #include "kernel_selector/matmul/matmul.hpp"
 #include "kernel_selector/pool/pool.hpp"
@@ -51,7 +51,8 @@ graph::Weights random_weights(const selector::WeightsFormat& format, std::uint64
 double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t column);
 
 /// `magnitude` is that of the activations.
-Problem fc_problem(selector::FullyConnected fc, double magnitude = 1, std::uint64_t seed = 7);
+Problem fc_problem(const selector::FullyConnected& fc, double magnitude = 1, std::uint64_t seed = 7);
+Problem expert_problem(const selector::ExpertProduct& product);
 /// Fills in the geometry but for the query and key counts. `past` is the rows in the cache, if there is one.
 Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1,
                           std::uint64_t seed = 11);

@@ -1,3 +1,5 @@
+#include "tools/tune/tune.hpp"
+
 #include <set>
 
 #include "base/fail.hpp"
@@ -7,7 +9,6 @@
 #include "graph/primitives/fully_connected.hpp"
 #include "src/ir/reader.hpp"
 #include "src/plugin/settings.hpp"
-#include "tools/bench/benchmarks.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/sweep.hpp"
 
@@ -27,18 +28,19 @@ class Tuner {
       : tuning(graph::load_tuning(runtime->caps(), runtime->options())), stream_(runtime), untuned_{runtime->caps()} {}
 
   /// The layout is chosen for one row, where it matters most; the other row counts follow it.
-  void tune(selector::FullyConnected fc, bool keep_layout) {
-    fc.rows = fc.weights.experts > 0 ? std::max(fc.routed, fc.weights.experts) : 1;
-    if (fc.routed > 0) fc.rows = 8 * fc.routed;
+  void tune(selector::ExpertProduct product, bool keep_layout) {
+    selector::FullyConnected& fc = product.each;
+    product.rows = product.routed > 0 ? 8 * product.routed : fc.weights.experts;
+    const auto problem = [&] { return fc.weights.experts > 0 ? expert_problem(product) : fc_problem(fc); };
     const Layout usual = selector::choose_layout({fc}, untuned_);
     Layout best = fc.weights.layout = usual;
-    double best_time = tune(fc_problem(fc));
+    double best_time = tune(problem());
     for (const Layout layout : selector::all_layouts) {
       fc.weights.layout = layout;
       if (keep_layout || layout == usual || !layout_refusal(fc.weights).empty() ||
           selector::select(fc, untuned_).winner().verdict.priority > selector::Priority::tuned)
         continue;
-      if (const double time = tune(fc_problem(fc)); time < least_gain * best_time) best = layout, best_time = time;
+      if (const double time = tune(problem()); time < least_gain * best_time) best = layout, best_time = time;
     }
     fc.weights.layout = best;
     tuning.layouts[fc.weights.key()] = to_string(best);
@@ -110,7 +112,7 @@ std::string tune(const Settings& settings, const std::filesystem::path& model) {
   for (const graph::Node* node : program.nodes()) {
     if (!program.has_kernels(*node)) continue;
     if (const auto* fc = node->as<graph::FullyConnected>()) {
-      const selector::FullyConnected params = fc->describe(node->operands(), 1, *runtime->options().precision);
+      const selector::ExpertProduct params = fc->describe_by_expert(node->operands(), 1, *runtime->options().precision);
       const bool keep_layout = runs_stacked(program, *node);
       jobs.emplace(tuning_key(params), [&tuner, params, keep_layout] { tuner.tune(params, keep_layout); });
     } else if (const auto* attention = node->as<graph::CachedAttention>()) {

@@ -1,4 +1,4 @@
-#include "tools/bench/attention_reference.hpp"
+#include "tools/references/attention_reference.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "kernel_selector/walk.hpp"
-#include "tools/bench/problem.hpp"
 #include "tools/models/random.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/bench/problem.hpp"
 #include "tools/models/random.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 namespace {
@@ -11,11 +11,11 @@ using enum selector::FullyConnected::Input;
 
 double at(const Tensor& tensor, std::int64_t index) { return tensor.get_float(static_cast<std::size_t>(index)); }
 
-double expected_output(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in,
-                       std::int64_t row, std::int64_t column) {
+double expected_output(const selector::FullyConnected& fc, std::int64_t routed, const graph::Weights& weights,
+                       const std::vector<Tensor>& in, std::int64_t row, std::int64_t column) {
   const selector::WeightsFormat& format = fc.weights;
-  const std::int64_t input_row = fc.routed > 0 ? row / fc.routed : row;
-  const std::int64_t expert = fc.routed > 0        ? std::lround(at(in[experts_input], row))
+  const std::int64_t input_row = routed > 0 ? row / routed : row;
+  const std::int64_t expert = routed > 0           ? std::lround(at(in[experts_input], row))
                               : format.experts > 0 ? row / (fc.rows / format.experts)
                                                    : 0;
   const auto product = [&](std::int64_t n) {
@@ -23,16 +23,18 @@ double expected_output(const selector::FullyConnected& fc, const graph::Weights&
     double squares = 0;
     for (std::int64_t k = 0; k < format.k; ++k) {
       const double x = at(in[x_input], input_row * format.k + k);
-      sum += x * (fc.norm_epsilon ? at(in[gamma_input], k) : 1) * weight_at(weights, expert * format.n + n, k);
+      sum += x * (fc.prologue.norm_epsilon ? at(in[gamma_input], k) : 1) * weight_at(weights, expert * format.n + n, k);
       squares += x * x;
     }
-    if (fc.norm_epsilon) sum /= std::sqrt(squares / static_cast<double>(format.k) + *fc.norm_epsilon);
-    return sum + (fc.bias ? at(in[bias_input], n) : 0);
+    if (fc.prologue.norm_epsilon) sum /= std::sqrt(squares / static_cast<double>(format.k) + *fc.prologue.norm_epsilon);
+    return sum + (fc.epilogue.bias ? at(in[bias_input], n) : 0);
   };
-  double value = product(fc.gated ? 2 * column : column);
-  if (fc.activation != nullptr) value = fc.activation->on_floats(value, 0, 0);
-  if (fc.gated) value *= product(2 * column + 1);
-  return value + (fc.residual ? at(in[residual_input], row * (fc.gated ? format.n / 2 : format.n) + column) : 0);
+  double value = product(fc.epilogue.gated ? 2 * column : column);
+  if (fc.epilogue.activation != nullptr) value = fc.epilogue.activation->on_floats(value, 0, 0);
+  if (fc.epilogue.gated) value *= product(2 * column + 1);
+  return value + (fc.epilogue.residual
+                      ? at(in[residual_input], row * (fc.epilogue.gated ? format.n / 2 : format.n) + column)
+                      : 0);
 }
 
 }  // namespace
@@ -73,28 +75,36 @@ double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t c
 }
 
 Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in) {
-  Tensor y(DataType::f32, {fc.gated ? fc.weights.n / 2 : fc.weights.n});
+  Tensor y(DataType::f32, {fc.epilogue.gated ? fc.weights.n / 2 : fc.weights.n});
   for (std::size_t n = 0; n < y.get_size(); ++n)
-    y.set_float(n, expected_output(fc, weights, in, 0, static_cast<std::int64_t>(n)));
+    y.set_float(n, expected_output(fc, 0, weights, in, 0, static_cast<std::int64_t>(n)));
   return y;
 }
 
-Problem fc_problem(selector::FullyConnected fc, double magnitude, std::uint64_t seed) {
+namespace {
+
+/// `fc.rows` counts the rows of all matrices, if there is a stack of them.
+Problem product_problem(selector::FullyConnected fc, std::int64_t routed, double magnitude, std::uint64_t seed) {
   const selector::WeightsFormat& format = fc.weights;
-  const std::int64_t width = fc.gated ? format.n / 2 : format.n;
+  const std::int64_t width = fc.epilogue.gated ? format.n / 2 : format.n;
   models::Random random(seed);
   std::vector<Tensor> in(selector::FullyConnected::inputs);
   in[x_input] =
-      random.tensor(DataType::f32, {fc.routed > 0 ? fc.rows / fc.routed : fc.rows, format.k}, -magnitude, magnitude);
-  if (fc.norm_epsilon) in[gamma_input] = random.tensor(DataType::f32, {format.k}, 0.5, 1.5);
-  if (fc.bias) in[bias_input] = random.tensor(DataType::f32, {format.n});
-  if (fc.residual) in[residual_input] = random.tensor(DataType::f32, {fc.rows, width});
-  if (fc.routed > 0)
+      random.tensor(DataType::f32, {routed > 0 ? fc.rows / routed : fc.rows, format.k}, -magnitude, magnitude);
+  if (fc.prologue.norm_epsilon) in[gamma_input] = random.tensor(DataType::f32, {format.k}, 0.5, 1.5);
+  if (fc.epilogue.bias) in[bias_input] = random.tensor(DataType::f32, {format.n});
+  if (fc.epilogue.residual) in[residual_input] = random.tensor(DataType::f32, {fc.rows, width});
+  if (routed > 0)
     in[experts_input] = random.tensor(DataType::i32, {fc.rows}, 0, static_cast<double>(format.experts - 1));
   const graph::Weights weights = random_weights(format, seed + 1);
   fc.largest_scale = static_cast<float>(6 / std::sqrt(format.k) / std::ldexp(1, bit_width(format.type)));
 
-  Problem problem{[fc](const selector::Context& context) { return selector::select(fc, context); },
+  Problem problem{[fc, routed](const selector::Context& context) {
+                    if (fc.weights.experts == 0) return selector::select(fc, context);
+                    selector::ExpertProduct product{fc, fc.rows, routed};
+                    product.each.rows = 1;
+                    return selector::select(product, context);
+                  },
                   in,
                   {{weights_input, weights}},
                   {{DataType::f32, {fc.rows, width}}}};
@@ -104,13 +114,25 @@ Problem fc_problem(selector::FullyConnected fc, double magnitude, std::uint64_t 
   problem.error = [=](const std::vector<Tensor>& out) {
     for (const std::int64_t i : sample_positions(expected->empty() ? fc.rows * width : 0,
                                                  std::max<std::int64_t>(256, (1 << 22) / fc.weights.k))) {
-      expected->emplace_back(i, expected_output(fc, weights, in, i / width, i % width));
+      expected->emplace_back(i, expected_output(fc, routed, weights, in, i / width, i % width));
     }
     ErrorSum sum;
     for (const auto& [i, value] : *expected) sum.add(at(out[0], i), value);
     return sum.value();
   };
   return problem;
+}
+
+}  // namespace
+
+Problem fc_problem(const selector::FullyConnected& fc, double magnitude, std::uint64_t seed) {
+  return product_problem(fc, 0, magnitude, seed);
+}
+
+Problem expert_problem(const selector::ExpertProduct& product) {
+  selector::FullyConnected all = product.each;
+  all.rows = product.rows;
+  return product_problem(all, product.routed, 1, 7);
 }
 
 }  // namespace nibble::bench

@@ -1,4 +1,4 @@
-#include "tools/bench/problem.hpp"
+#include "tools/references/problem.hpp"
 
 #include <cmath>
 

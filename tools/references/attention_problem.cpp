@@ -5,9 +5,9 @@
 #include "base/arithmetic.hpp"
 #include "graph/kv/host_pages.hpp"
 #include "graph/kv/step.hpp"
-#include "tools/bench/attention_reference.hpp"
-#include "tools/bench/problem.hpp"
 #include "tools/models/random.hpp"
+#include "tools/references/attention_reference.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 namespace {

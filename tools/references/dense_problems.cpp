@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "tools/bench/problem.hpp"
 #include "tools/models/random.hpp"
+#include "tools/references/problem.hpp"
 
 namespace nibble::bench {
 namespace {
