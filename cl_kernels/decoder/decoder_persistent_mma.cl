@@ -74,7 +74,9 @@ KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const int* step
   local Memory memory;
   local Layer layers[LAYERS];
   local Residents answer;
-  const Token token = {step, cosines, sines, sequence_at(step, 0)};
+  // Not in registers, of which the products and attention need all.
+  local Sequence sequence;
+  if (get_local_id(0) == 128) sequence = sequence_at(step, 0);
   if (get_local_id(0) == 0) answer = answer_roll_call((global uint*)exchange);
   if (get_local_id(0) == 32) {
     FOR_LAYERS(KEEP_LAYER)
@@ -94,7 +96,7 @@ KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const int* step
   KEEP_LOOP
   for (int layer = 0; layer < LAYERS; ++layer) {
     RUN_PRODUCT(QKV)
-    run_attention(layer, residents, token, layers + layer, exchange, &memory.split);
+    run_attention(layer, residents, (Token){step, cosines, sines, sequence}, layers + layer, exchange, &memory.split);
     RUN_PRODUCT(ATTENTION_OUTPUT)
     RUN_PRODUCT(GATE_UP)
     RUN_PRODUCT(DOWN)

@@ -106,6 +106,7 @@ void PageTables::copy_on_write(std::size_t group, Page& page) {
 }
 
 bool PageTables::reserve(PageTable& table, std::int64_t end, std::int64_t horizon, bool urgent) {
+  if (std::max(end, horizon) <= table.writable_) return true;
   const std::scoped_lock lock(mutex_);
   const std::int64_t tail = table.length / page_tokens;
   const auto wanted = [&](std::size_t g) { return pages_for(groups_[g].window > 0 ? end : std::max(end, horizon)); };
@@ -124,6 +125,7 @@ bool PageTables::reserve(PageTable& table, std::int64_t end, std::int64_t horizo
     if (must_copy(g)) copy_on_write(g, at(table.pages_[g], tail));
     while (std::ssize(table.pages_[g]) < wanted(g)) table.pages_[g].push_back(take(g));
   }
+  table.writable_ = round_up(end, page_tokens);
   return true;
 }
 
@@ -137,8 +139,9 @@ bool PageTables::make_private(PageTable& table, std::size_t group) {
   return true;
 }
 
-std::shared_ptr<PageTable> PageTables::fork(const PageTable& table) {
+std::shared_ptr<PageTable> PageTables::fork(PageTable& table) {
   const std::scoped_lock lock(mutex_);
+  table.writable_ = 0;
   auto copy = std::make_shared<PageTable>(*this);
   copy->length = table.length;
   for (std::size_t g = 0; g < groups_.size(); ++g) {
@@ -156,13 +159,15 @@ void PageTables::trim(PageTable& table, std::int64_t length) {
       release(g, pages.back());
   }
   table.length = length;
+  table.writable_ = 0;
 }
 
 void PageTables::slide(PageTable& table, std::int64_t position) {
-  const std::scoped_lock lock(mutex_);
   for (std::size_t g = 0; g < groups_.size(); ++g) {
-    for (std::int64_t i = groups_[g].first_seen(position) - 1; i >= 0 && at(table.pages_[g], i) != no_page; --i)
+    for (std::int64_t i = groups_[g].first_seen(position) - 1; i >= 0 && at(table.pages_[g], i) != no_page; --i) {
+      const std::scoped_lock lock(mutex_);
       release(g, std::exchange(at(table.pages_[g], i), no_page));
+    }
   }
 }
 
@@ -203,8 +208,10 @@ std::shared_ptr<PageTable> PageTables::find(std::int64_t regime, Tokens text) {
 }
 
 void PageTables::offer(PageTable& table, Tokens text, bool last) {
-  const std::scoped_lock lock(mutex_);
   const std::int64_t count = last ? pages_for(std::ssize(text)) : std::ssize(text) / page_tokens;
+  if (count <= table.offered_) return;
+  const std::scoped_lock lock(mutex_);
+  table.writable_ = 0;
   for (; table.offered_ < count; ++table.offered_) {
     table.cursor_ = table.cursor_->child(page_of(text, table.offered_), groups_.size());
     for (std::size_t g = 0; g < groups_.size(); ++g) {

@@ -44,6 +44,8 @@ class PageTable {
 
   PageTables& owner_;
   std::vector<std::vector<Page>> pages_;
+  /// Up to here it has pages that nothing shares. Most steps stay below that, and need no lock.
+  std::int64_t writable_ = 0;
   /// The first `found_` pages came from the prefix tree, and the first `offered_` are in it, the last at `cursor_`.
   std::int64_t found_ = 0, offered_ = 0;
   std::shared_ptr<PrefixNode> cursor_;
@@ -65,7 +67,7 @@ class PageTables {
   bool reserve(PageTable& table, std::int64_t end, std::int64_t horizon, bool urgent);
   /// Lets all of one group's pages be written.
   bool make_private(PageTable& table, std::size_t group);
-  std::shared_ptr<PageTable> fork(const PageTable& table);
+  std::shared_ptr<PageTable> fork(PageTable& table);
   void trim(PageTable& table, std::int64_t length);
   /// Releases the pages that no query from `position` on can see.
   void slide(PageTable& table, std::int64_t position);

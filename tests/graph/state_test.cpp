@@ -126,7 +126,8 @@ TEST(Replay, ASteadyTokenSelectsBuildsAndAllocatesNothing) {
   Generator generator(Core().compile_model(tiny_model()));
   const graph::Network& network = generator.request().impl().network;
   const ocl::Runtime& runtime = *network.program().runtime();
-  for (const std::int64_t length : {2, 4, 8, 20, 100})
+  // One prompt for each bucket of rows.
+  for (const std::int64_t length : {2, 4, 8, 16, 24, 32, 48, 64})
     generator.reset(), generator.generate(tokens(1, length).to_integers(), {3});
   const std::int64_t programs = runtime.device().programs_built();
   for (std::int64_t length = 1; length <= 50; ++length)

@@ -190,8 +190,11 @@ TEST_F(Reselection, MemoryAndProgramsLevelOff) {
   InferRequest request = Core().compile_model(path).create_infer_request();
   ocl::Device& device = device_views()[0]->device();
   Random random(1);
-  for (const std::int64_t rows : {1, 2, 4, 8, 29, 300}) infer(request, {Tensor(f32, {rows, 128})});
+  const std::int64_t before = device.programs_built();
+  for (std::int64_t rows = 1; rows <= 300; ++rows) infer(request, {Tensor(f32, {rows, 128})});
   const std::int64_t programs = device.programs_built();
+  // The tensor-core kernels have a program for each size of tile.
+  EXPECT_LE(programs - before, device.caps().has_mma() ? 16 : 6);
   const std::int64_t bytes = device.live_bytes();
   for (int round = 0; round < 5000; ++round) infer(request, {Tensor(f32, {random.integer(1, 300), 128})});
   EXPECT_EQ(device.programs_built(), programs);

@@ -157,8 +157,8 @@ TEST_F(Cli, BenchReportsASyntheticModel) {
                           "launches_per_token", "share_of_ceiling"}) {
     EXPECT_GT(report.at("tokens").at(0).at(key), 0) << key;
   }
-  EXPECT_LE(report.at("check").at("error_against_reference_kernels"), 1e-2);
-  EXPECT_LE(report.at("check").at("error_against_unfused_f32"), 1e-2);
+  EXPECT_LE(report.at("check").at("error_against_reference_kernels"), 5e-3);
+  EXPECT_LE(report.at("check").at("error_against_unfused_f32"), 5e-3);
   EXPECT_EQ(report.at("check").at("runs").at(1).at("context"), 600);
 }
 

@@ -26,7 +26,7 @@ TEST(LogitsCheck, FollowsEveryRouterThroughAChunkedPrompt) {
   const bench::Report report = bench::LogitsCheck(Core().compile_model(path), Integers{29}, 25).compare(path, {});
   EXPECT_EQ(report.at("runs").at(0).at("router_choices"), 2 * (29 + 4));
   EXPECT_EQ(report.at("runs").at(1).at("router_choices"), 2 * (4 + 4));
-  EXPECT_LE(report.at("error_against_unfused_f32"), 1e-2);
+  EXPECT_LE(report.at("error_against_unfused_f32"), 5e-3);
 }
 
 TEST(LogitsCheck, FailsForOtherWeights) {

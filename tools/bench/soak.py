@@ -48,7 +48,7 @@ def main() -> None:
                 raise event.error
             ended += event.end is not None
         if 10 * ended // given.requests > reported:
-            reported, pool = 10 * ended // given.requests, engine.statistics
+            reported, pool = 10 * ended // given.requests, engine.statistics()
             print(
                 f"{ended:8}  {resident_megabytes():11.1f}  {pool.kv_cache_bytes / 1e6:11.1f}  "
                 f"{pool.used_pages:10}  {pool.cached_pages:12}",
