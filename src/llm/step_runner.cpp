@@ -1,6 +1,7 @@
 #include "src/llm/step_runner.hpp"
 
 #include <bit>
+#include <cstring>
 
 #include "src/llm/step_layout.hpp"
 
@@ -19,8 +20,9 @@ StepRunner::StepRunner(graph::Network& network, std::int64_t max_sequences)
       stream_(network.stream()),
       copies_(stream_.shared_runtime()),
       feed_(network),
-      sampler_(stream_, feed_.vocabulary()) {
-  for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(byte_size(DataType::i32, {max_sequences}));
+      sampler_(stream_, feed_.vocabulary()),
+      host_drawn_(stream_.runtime(), copies_.queue(), byte_size(DataType::i32, {max_sequences})) {
+  for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(host_drawn_.size());
 }
 
 Sampler::Draws StepRunner::draws_of(const Batch& batch, std::int64_t first_row) {
@@ -39,6 +41,15 @@ Sampler::Draws StepRunner::draws_of(const Batch& batch, std::int64_t first_row) 
   return draws;
 }
 
+void StepRunner::upload(Slot& slot, std::span<const std::int32_t> words) {
+  const std::size_t room = std::bit_ceil(std::max(words.size_bytes(), least_step_bytes));
+  if (!host_words_ || host_words_->size() < room) host_words_.emplace(stream_.runtime(), copies_.queue(), room);
+  std::memcpy(host_words_->data(), words.data(), words.size_bytes());
+  stream_.runtime().reserve(slot.words, room);
+  copies_.upload(Tensor(DataType::i32, {std::ssize(words)}, host_words_->data()), slot.words);
+  copies_.finish();
+}
+
 void StepRunner::enqueue(const Batch& batch) try {
   const graph::Program& program = network_.program();
   const StepLayout layout = program.graph().step_rules.cannot_share.empty()
@@ -51,10 +62,7 @@ void StepRunner::enqueue(const Batch& batch) try {
   Sampler::append(draws, words);
 
   Slot& slot = slots_[sent_ % slots_.size()];
-  const Tensor encoded(DataType::i32, {std::ssize(words)}, words.data());
-  stream_.runtime().reserve(slot.words, std::bit_ceil(std::max(encoded.get_byte_size(), least_step_bytes)));
-  copies_.upload(encoded, slot.words);
-  copies_.finish();
+  upload(slot, words);
   network_.step_buffer() = slot.words;
   feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn);
   std::int64_t cached_tokens = 0;
@@ -77,15 +85,15 @@ void StepRunner::enqueue(const Batch& batch) try {
   throw;
 }
 
-std::vector<std::int32_t> StepRunner::wait() {
+std::span<const std::int32_t> StepRunner::wait() {
   Slot& slot = slots_[received_++ % slots_.size()];
   const auto start = Clock::now();
   slot.done.wait();
+  const Tensor tokens(DataType::i32, {slot.draws}, host_drawn_.data());
+  if (slot.draws > 0) copies_.download(slot.drawn, tokens);
   waiting += Clock::now() - start;
   slot.uploads.clear();
-  std::vector<std::int32_t> tokens(static_cast<std::size_t>(slot.draws));
-  if (!tokens.empty()) copies_.download(slot.drawn, Tensor(DataType::i32, {slot.draws}, tokens.data()));
-  return tokens;
+  return {tokens.data<std::int32_t>(), tokens.get_size()};
 }
 
 }  // namespace nibble::llm

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "graph/ocl/pinned.hpp"
 #include "src/llm/model_feed.hpp"
 #include "src/llm/sampler.hpp"
 #include "src/llm/sequence.hpp"
@@ -31,7 +32,7 @@ class BorrowedState {
 
 /// Carries out the scheduler's steps on the device: one upload, the model, the sampler, one download. Two steps may be
 /// under way, and they end in order. The copies go through a queue of their own, beside the other step's kernels: among
-/// those, each would leave the device idle for about 10 µs.
+/// those, they would leave the device idle for about 7 µs a step.
 class StepRunner {
  public:
   StepRunner(graph::Network& network, std::int64_t max_sequences);
@@ -40,8 +41,8 @@ class StepRunner {
   const Sampler& sampler() const { return sampler_; }
 
   void enqueue(const Batch& batch);
-  /// Waits for the oldest step, and gives its tokens, one for each draw.
-  std::vector<std::int32_t> wait();
+  /// Waits for the oldest step, and gives its tokens, which are valid until the next `wait`.
+  std::span<const std::int32_t> wait();
 
   /// In the network's `enqueue`, and in `wait`.
   std::chrono::duration<double> launching{}, waiting{};
@@ -56,12 +57,15 @@ class StepRunner {
   };
 
   Sampler::Draws draws_of(const Batch& batch, std::int64_t first_row);
+  void upload(Slot& slot, std::span<const std::int32_t> words);
 
   graph::Network& network_;
   ocl::Stream& stream_;
   ocl::Stream copies_;
   ModelFeed feed_;
   Sampler sampler_;
+  std::optional<ocl::PinnedMemory> host_words_;
+  ocl::PinnedMemory host_drawn_;
   std::array<Slot, 2> slots_;
   std::size_t sent_ = 0, received_ = 0;
 };
