@@ -1,8 +1,10 @@
 #include "graph/exec/layer_stack.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "graph/primitives/attention.hpp"
 #include "graph/primitives/fully_connected.hpp"
 #include "graph/primitives/views.hpp"
@@ -77,6 +79,20 @@ bool is_kernel_of(const std::string& name) {
   return std::ranges::any_of(kernels(Params{}), [&](const auto* kernel) { return kernel->name == name; });
 }
 
+void check_forced(const std::vector<Node*>& nodes, const std::set<const Node*>& stacked, const std::string& kernel) {
+  if (kernel == Decoder::separate || !is_kernel_of<Decoder>(kernel)) return;
+  const auto left_out = std::ranges::find_if(
+      nodes, [&](const Node* node) { return node->as<CachedAttention>() != nullptr && !stacked.contains(node); });
+  if (left_out != nodes.end()) {
+    fail(
+        "the forced kernel {} cannot serve the layer of '{}': it takes layers of five nodes (qkv, attention, o, gate "
+        "and "
+        "up, down), with no further norm, factor or experts",
+        kernel, (*left_out)->name);
+  }
+  if (stacked.empty()) fail("the forced kernel {} cannot serve this model: it has no fused decoder layer", kernel);
+}
+
 }  // namespace
 
 selector::Decoder LayerStack::describe(std::int64_t rows, Precision precision) const {
@@ -110,14 +126,17 @@ void LayerStack::offer(selector::Selection& selection, const Node& node, Decoder
   selection.stacked = true;
 }
 
-std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes) {
+std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes, const std::vector<std::string>& forced) {
+  std::set<const Node*> stacked;
   std::vector<std::vector<Layer>> runs;
   for (const Node* node : nodes) {
     const std::optional<Layer> layer = layer_ending_at(*node);
     if (!layer) continue;
     if (runs.empty() || !follows(*layer, runs.back().back())) runs.emplace_back();
     runs.back().push_back(*layer);
+    stacked.insert(layer->attention);
   }
+  for (const std::string& kernel : forced) check_forced(nodes, stacked, kernel);
   std::vector<LayerStack> stacks;
   for (const std::vector<Layer>& run : runs) {
     const std::int64_t each = ceil_div(std::ssize(run), ceil_div(std::ssize(run), Decoder::most_layers));

@@ -18,6 +18,7 @@ struct LayerStack {
              const selector::Context& context) const;
 };
 
-std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes);
+/// It fails if a kernel for whole stacks is `forced` on the model, and a layer of it is in none.
+std::vector<LayerStack> find_layer_stacks(const std::vector<Node*>& nodes, const std::vector<std::string>& forced);
 
 }  // namespace nibble::graph

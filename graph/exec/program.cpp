@@ -58,7 +58,7 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
     can_replay_ &= !placement(*node).is_read_back() && !node->primitive->needs().shapes_from_data;
   }
   compile_bodies();
-  stacks_ = find_layer_stacks(nodes_);
+  stacks_ = find_layer_stacks(nodes_, is_body ? std::vector<std::string>{} : forced_everywhere_);
   stack_of_.resize(nodes_.size());
   for (const LayerStack& stack : stacks_) {
     for (const Node* node : stack.nodes) stack_of_[node->index] = &stack;

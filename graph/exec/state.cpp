@@ -91,7 +91,8 @@ void State::swap(Values& other) {
 State::Values State::copy() const {
   Values values(plain_.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (!(values[i].shape = plain_[i].shape)) continue;
+    if (!plain_[i].shape) continue;
+    values[i].shape = plain_[i].shape;
     const std::size_t bytes = byte_size(stored_type(variables_[i]), *values[i].shape);
     values[i].current = stream_.runtime().allocate(bytes);
     stream_.queue().copy(plain_[i].current, values[i].current, bytes);

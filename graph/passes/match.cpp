@@ -81,7 +81,8 @@ bool all_readers(Value value, const std::function<bool(const Node*)>& holds) {
 
 bool has_readers(Value value, std::size_t count) {
   std::size_t seen = 0;
-  return value && all_readers(value, [&](const Node* /*reader*/) { return ++seen <= count; }) && seen == count;
+  const auto is_within = [&](const Node* /*reader*/) { return ++seen <= count; };
+  return value && all_readers(value, is_within) && seen == count;
 }
 
 bool has_one_reader(Value value) { return has_readers(value, 1); }

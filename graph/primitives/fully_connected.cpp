@@ -12,6 +12,16 @@ namespace {
 
 std::int64_t row_count(const Shape& out) { return out.empty() ? dynamic : product(out, 0, out.size() - 1); }
 
+/// A product's forced kernel is also meant for products by expert, whose list has only some.
+void check_forced(const selector::Selection& selection, const selector::Context& context) {
+  const auto all = kernels(selector::FullyConnected{});
+  const auto last = std::find_if(context.forced.rbegin(), context.forced.rend(), [&](const std::string& name) {
+    return name == "reference" || std::ranges::any_of(all, [&](const auto* kernel) { return kernel->name == name; });
+  });
+  if (last != context.forced.rend() && *last != "reference" && *last != selection.winner().kernel)
+    fail("the forced kernel {} cannot serve it: each row has its own matrix", *last);
+}
+
 }  // namespace
 
 std::string FullyConnected::details() const {
@@ -55,6 +65,7 @@ selector::Selection FullyConnected::select(Operands in, const Shape& out, const 
       weights_of(in[weights_input]).format.experts > 0
           ? selector::select(describe_by_expert(in, row_count(out), context.precision), context)
           : selector::select(describe(in, row_count(out), context.precision), context);
+  check_forced(selection, context);
   if (in[residual_input]) {
     spread_input(selection, in, residual_input, out, context);
     spread_input(selection, in, x_input, joined(sizes(out, 0, out.size() - 1), {in[x_input].shape.back()}), context);

@@ -12,7 +12,7 @@ namespace {
 /// Each holds a whole state of its own, which no bound on the pages covers.
 constexpr std::int64_t most_plain_sequences = 16;
 
-const EngineOptions& checked(const EngineOptions& options) {
+EngineOptions checked(const EngineOptions& options) {
   if (options.step_rows < 1) fail("step_rows cannot be {}", options.step_rows);
   if (options.max_sequences < 1 || options.max_sequences > selector::max_counters)
     fail("max_sequences must be between 1 and {}, not {}", selector::max_counters, options.max_sequences);

@@ -81,7 +81,7 @@ class Locked {
 /// An argument on its way from Python. A function among them calls back into it.
 template <class T>
 const T& passed(const T& argument) {
-  return argument;
+  return argument;  // NOLINT(bugprone-return-const-ref-from-parameter): it is used within the caller's expression.
 }
 
 template <class Result, class... Args>

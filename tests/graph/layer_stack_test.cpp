@@ -64,6 +64,16 @@ TEST(LayerStacks, EachNodeSaysWhyItRunsAlone) {
   EXPECT_THAT(error_of([] { on_h200(tiny_model(), forcing(persistent), 3); }), HasSubstr("3 rows"));
 }
 
+TEST(LayerStacks, ForcingWhatCannotRunIsAnError) {
+  const fs::path mixture = models::write_synthetic(models::find_architecture("qwen3-moe-tiny"), scratch_folder());
+  EXPECT_THAT(error_of([&] { on_h200(mixture, forcing(persistent)); }),
+              HasSubstr("cannot serve the layer of 'layers.0.attention'"));
+  EXPECT_THAT(error_of([&] { on_h200(mixture, forcing("fc_tiled_mma")); }), HasSubstr("each row has its own matrix"));
+  Options plain = forcing(persistent);
+  plain.fusion = false;
+  EXPECT_THAT(error_of([&] { on_h200(tiny_model(), plain); }), HasSubstr("it has no fused decoder layer"));
+}
+
 TEST(LayerStacks, DecodeAsTheNodesDoAndShareTheirTimeAmongThem) {
   const fs::path path = model_with([](auto& a) { a.layers = 35, a.qk_norm = true, a.window = 120; });
   Options options;

@@ -99,10 +99,11 @@ TEST_F(ReleasedCommand, RunWithEveryFlag) {
   expect_product_in("/0/y.npy");
   expect_dumps();
   const std::string input = " -i x=" + folder + "/x.npy";
+  const std::string arguments =
+      product_model() + input + input + " -o " + folder + " --precision auto --small-copies never --cache-dir none";
   for (const char* model : {"run -m ", "run --model "}) {
     fs::remove_all(folder + "/1");
-    output_of(model + product_model() + input + input + " -o " + folder +
-              " --precision auto --small-copies never --cache-dir none");
+    output_of(model + arguments);
     expect_product_in("/1/y.npy");
   }
 }

@@ -50,7 +50,7 @@ TEST(ReleasedTuning, AFileOfFormatOneTakesEffect) {
       if (node.primitive == "cached_attention") {
         const std::string key =
             std::string("attention heads=4/2 dim=64 cache=f16 queries=") + (tokens == 1 ? "1" : "many");
-        EXPECT_EQ(node.kernel, stored.at("kernels").at(key).at("name"));
+        EXPECT_EQ(node.kernel, stored.at("kernels").at(key).at("name").get<std::string>());
         EXPECT_THAT(node.candidates.at(1).rejected, testing::HasSubstr("tuned"));
       } else if (node.primitive == "fully_connected" &&
                  stored.at("layouts").contains(node.details.substr(0, node.details.find(',')))) {

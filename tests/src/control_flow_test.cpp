@@ -1,3 +1,4 @@
+#include "src/plugin/impl.hpp"
 #include "tests/support/support.hpp"
 
 namespace nibble::test {
@@ -67,6 +68,22 @@ fs::path pairs(bool bounded, const std::string& operation = "Add", const std::st
 
 std::vector<Tensor> pair_inputs(std::int64_t turns, bool start = true, double bound = 0) {
   return {integers({}, {turns}, i32), truth(start), floats({1}, {2}), floats({1}, {1}), floats({}, {bound})};
+}
+
+TEST(ControlFlow, ALoopOfAFixedCountIsReplayedAndOneWithAConditionIsNot) {
+  for (const bool bounded : {false, true}) {
+    InferRequest request = Core().compile_model(pairs(bounded)).create_infer_request();
+    for (const double a : {2, 5, 7}) {
+      for (const std::int64_t turns : {2, 3}) {
+        std::vector<Tensor> inputs = pair_inputs(turns, true, 100);
+        inputs[2] = floats({1}, {a});
+        infer(request, inputs);
+        const Floats all{a + 1, a + 2, 2 * a + 3};
+        EXPECT_EQ(request.get_output_tensor(1).to_floats(), Floats(all.begin(), all.begin() + turns));
+      }
+    }
+    EXPECT_EQ(request.impl().network.counters().replays, bounded ? 0 : 4);
+  }
 }
 
 TEST(ControlFlow, ALoopTakesAnyNumberOfTurnsOnOneRequest) {

@@ -116,6 +116,16 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   fmt::print("{}: error {:.1e} in f32, {:.1e} by default; the same top token in {} of {} steps\n", GetParam(),
              exact_error, relative_error(logits, expected), same, steps);
 
+  Options narrow;
+  narrow.kv_cache_type = u8;
+  const double u8_error =
+      relative_error(bench::forced_logits(Core().compile_model(path, "", narrow), tokens, prompt), expected);
+  fmt::print("{}: error {:.1e} with a u8 KV cache\n", GetParam(), u8_error);
+  // A router's near ties go the other way more often, so a mixture is left out.
+  if (GetParam().find("mixtral") == std::string::npos && GetParam().find("moe") == std::string::npos) {
+    EXPECT_LE(u8_error, GetParam() == "smollm2" ? 6e-2 : 4e-2);
+  }
+
   Options separate;
   separate.force_kernel = {"decoder_separate"};
   InferRequest request = Core().compile_model(path, "", separate).create_infer_request();

@@ -162,5 +162,22 @@ TEST_F(Cli, BenchReportsASyntheticModel) {
   EXPECT_EQ(report.at("check").at("runs").at(1).at("context"), 600);
 }
 
+TEST_F(Cli, BenchTimesRequestsTogetherInABoundedU8Cache) {
+  const std::string command = "bench --synthetic qwen2-tiny --context 41 --max-new-tokens 4 -niter 1 --json ";
+  const Outcome outcome = nibble(command + "--concurrency 1,3 --kv-cache-tokens 192 --kv-cache-type u8");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json report = Json::parse(outcome.out);
+  // Keys and values of two layers, each with two heads of 64 codes and a scale.
+  EXPECT_EQ(report.at("kv_cache_bytes"), 192 * 4 * 2 * (64 + 4));
+  const Json& row = report.at("concurrency").at(1);
+  EXPECT_EQ(row.at("requests"), 3);
+  for (const char* key : {"total_tokens_per_s", "decode_tokens_per_s", "first_token_median_ms", "first_token_p99_ms",
+                          "between_tokens_median_ms", "between_tokens_p99_ms", "host_ms_per_step"}) {
+    EXPECT_GT(row.at(key), 0) << key;
+  }
+  EXPECT_LE(row.at("worst_shortfall"), 0.01);
+  EXPECT_THAT(nibble(command + "--kv-cache-tokens 32").err, HasSubstr("bounded to 32"));
+}
+
 }  // namespace
 }  // namespace nibble::test

@@ -167,6 +167,8 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   }
   if (given.per_node) add_profile(report, request.get_profiling_info(), ceiling);
   if (!given.trace.empty()) write_trace(given.trace, request.get_profiling_info());
+  // Its pages may be all that a bounded KV cache has.
+  if (generator) generator->reset();
   if (!given.concurrency.empty()) report["concurrency"] = time_concurrency(model, given);
   if (generator && given.beside_loading) report["beside_loading"] = time_beside_loading(model, settings, path);
   if (generator && given.check) check.emplace(model, given.contexts, given.generation.prefill_chunk);

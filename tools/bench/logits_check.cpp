@@ -21,7 +21,8 @@ constexpr float near_tie = 1.05F;
 
 /// About three times the worst error of any model in docs/performance.md, since the model may be anybody's.
 double allowed_error(const graph::Program& program) {
-  if (program.options().precision == Precision::f32) return 3e-5;
+  if (program.options().kv_cache_type == DataType::u8) return 6e-2;
+  if (program.options().precision == Precision::f32 && program.options().kv_cache_type != DataType::f16) return 3e-5;
   // Without tensor cores only the KV cache is narrowed.
   return program.device().has_mma() ? 5e-3 : 3e-3;
 }

@@ -1,6 +1,5 @@
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "base/arithmetic.hpp"
 #include "graph/kv/host_pages.hpp"
@@ -25,8 +24,9 @@ class PagedStep {
     for (const auto& sequence : step_.sequences) pages_ += ceil_div(sequence.past + sequence.rows, page_tokens);
     std::vector<graph::Page> free(static_cast<std::size_t>(pages_));
     std::iota(free.begin(), free.end(), 0);
-    std::mt19937 random(5);
-    std::ranges::shuffle(free, random);
+    models::Random random(5);
+    for (std::int64_t i = 1; i < pages_; ++i) std::iter_swap(free.begin() + i, free.begin() + random.integer(0, i));
+    const auto bits = [&] { return static_cast<std::uint32_t>(random.integer(0, UINT32_MAX)); };
     for (std::size_t i = 0; i < tables_.size(); ++i) {
       graph::Step::Sequence& sequence = step_.sequences[i];
       if (sequence.past < 0 || sequence.rows == 0) {
@@ -41,8 +41,9 @@ class PagedStep {
            free.pop_back())
         *page++ = free.back();
       sequence.tables = tables_[i];
+      // A quarter of the keys.
       for (std::int64_t word = 0; attention.padding && word < ceil_div(keys, 32); ++word)
-        sequence.padding.push_back(static_cast<std::uint32_t>(random() & random()));
+        sequence.padding.emplace_back(bits()) &= bits();
     }
   }
 
