@@ -12,6 +12,9 @@ namespace nibble {
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 
+/// A name from a model, without the control characters that a terminal or Graphviz would act on.
+std::string printable(std::string text);
+
 /// The trimmed pieces between separators; none for blank text.
 std::vector<std::string_view> split(std::string_view text, char separator);
 

@@ -2,17 +2,11 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "graph/exec/report.hpp"
 
 namespace nibble {
 namespace {
-
-/// A name from a model, without the control characters that a terminal or Graphviz would act on.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }, '?');
-  return text;
-}
 
 std::string dot_text(const std::string& text) {
   std::string result;

@@ -183,6 +183,14 @@ def test_text_that_has_piled_up_goes_in_one_chunk():
     assert events_in("".join(lines))[1:-2] == [merged]
 
 
+def test_generate_says_why_only_when_each_token_computes_the_whole_text(scripted, run_llm, monkeypatch):
+    arguments = "generate", scripted(), "a", "--raw", "--max-new-tokens", 1
+    assert "take turns" not in run_llm(*arguments)[2]
+    reason = "Requests take turns, and each token takes an inference over the whole text: a reason"
+    monkeypatch.setattr(nibble.Engine, "batching", lambda _: reason)
+    assert reason in run_llm(*arguments)[2]
+
+
 def test_the_server_says_why_requests_take_turns(scripted):
     with subprocess.Popen([*COMMAND, "serve", scripted(), "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
         said = "".join(itertools.takewhile(lambda line: not line.startswith("Serving"), process.stderr))

@@ -56,10 +56,10 @@ TEST(ReleasedTuning, AFileOfFormatOneTakesEffect) {
                  stored.at("layouts").contains(node.details.substr(0, node.details.find(',')))) {
         const std::string matrix = node.details.substr(0, node.details.find(','));
         matrices.insert(matrix);
-        EXPECT_EQ(node.weights_layout, stored.at("layouts").at(matrix));
+        EXPECT_EQ(node.weights_layout, stored.at("layouts").at(matrix).get<std::string>());
         const Json& entry =
             stored.at("kernels").at(key_of(node, matrix, nibble::element_count(node.shape) / node.shape.back()));
-        EXPECT_EQ(node.kernel, entry.at("name"));
+        EXPECT_EQ(node.kernel, entry.at("name").get<std::string>());
         EXPECT_EQ(node.knobs, knobs_of(entry));
         changes += node.weights_layout != untuned[i].weights_layout || node.knobs != untuned[i].knobs ? 1 : 0;
       }

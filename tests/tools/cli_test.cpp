@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/npy.hpp"
+#include "tests/support/language_model.hpp"
 #include "tests/support/support.hpp"
 
 namespace nibble::test {
@@ -124,6 +125,13 @@ TEST_F(Cli, GenerateGivesTheLibrarysTokens) {
   const Integers tokens = Generator(Core().compile_model(tiny_model())).generate(Integers{7}, {3}).tokens;
   EXPECT_EQ(nibble("generate --ids 7 --max-new-tokens 3 " + quoted(tiny_model())).out,
             fmt::format("{},{},{}\n", tokens[0], tokens[1], tokens[2]));
+}
+
+TEST_F(Cli, GenerateSaysWhenEachTokenComputesTheWholeText) {
+  const fs::path unmasked = write_language_model([](auto& m) { return m.layer(m.embedded, {}); });
+  const Outcome outcome = nibble("generate --ids 1,2 --max-new-tokens 2 " + quoted(unmasked));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("an inference over the whole text"));
 }
 
 TEST_F(Cli, BenchTakesBenchmarkAppsOptionsAndWritesATrace) {

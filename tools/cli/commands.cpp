@@ -10,6 +10,7 @@
 #include "base/files.hpp"
 #include "base/npy.hpp"
 #include "base/text.hpp"
+#include "graph/exec/report.hpp"
 #include "nibble/core.hpp"
 #include "src/ir/import.hpp"
 #include "src/plugin/impl.hpp"
@@ -123,6 +124,8 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
               const GenerationOptions& options) {
   const std::vector<std::int64_t> prompt = parse_integers(ids, "--ids");
   const CompiledModel model = Core().compile_model(path, settings.device, settings.options);
+  if (const graph::Graph& graph = model.impl().program->graph(); !graph.step_rules.cannot_cut.empty())
+    fmt::print(stderr, "nibble: {}\n", printable(graph::report_batching(graph)));
   const char* separator = "";
   const Generation result = Generator(model).generate(prompt, options, [&](std::int64_t token) {
     if (!settings.json) fmt::print("{}{}", std::exchange(separator, ","), token);

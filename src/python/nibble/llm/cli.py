@@ -146,6 +146,8 @@ def run(args: argparse.Namespace) -> int:
     if args.command == "serve":
         check_server_options(args, vocabulary)
     engine = make_engine(args, folder, vocabulary, context)
+    if engine.recomputes or (engine.takes_turns and args.command == "serve"):
+        print(f"nibble-llm: {engine.batching}", file=sys.stderr)
     with contextlib.closing(engine):
         if args.command == "serve":
             from nibble.llm.server import Settings, serve

@@ -116,6 +116,7 @@ class Engine:
         self.batching = self._engine.batching()
         """Whether jobs share steps or take turns, and why."""
         self.takes_turns = self.batching.startswith("Requests take turns")
+        self.recomputes = "an inference over the whole text" in self.batching
         long_prompt = [self._vocabulary_size - 1] * min(prefill_chunk, context - 1)
         warm_up(self._engine, 1 if self.takes_turns else max_sequences, long_prompt)
         self.failure: str | None = None

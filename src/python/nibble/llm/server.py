@@ -186,8 +186,6 @@ def serve(engine: Engine, settings: Settings, host: str, port: int) -> None:
     listener = connections.listen(host, port)
     address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     app = make_app(engine, settings)
-    if engine.takes_turns:
-        print(f"nibble-llm: {engine.batching}", file=sys.stderr)
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     gc.freeze()  # A full collection would walk the imported modules, and hold up every answer for several steps.
     print(f"Serving {settings.model_name} on {engine.device} at http://{address}/v1", file=sys.stderr, flush=True)
