@@ -85,9 +85,8 @@ void check_forced(const std::vector<Node*>& nodes, const std::set<const Node*>& 
       nodes, [&](const Node* node) { return node->as<CachedAttention>() != nullptr && !stacked.contains(node); });
   if (left_out != nodes.end()) {
     fail(
-        "the forced kernel {} cannot serve the layer of '{}': it takes layers of five nodes (qkv, attention, o, gate "
-        "and "
-        "up, down), with no further norm, factor or experts",
+        "the forced kernel {} cannot serve the layer of '{}': it takes layers of five nodes (qkv, attention, o, "
+        "gate and up, down), with no further norm, factor or experts",
         kernel, (*left_out)->name);
   }
   if (stacked.empty()) fail("the forced kernel {} cannot serve this model: it has no fused decoder layer", kernel);
