@@ -23,8 +23,7 @@ Plan plan_reference(const LayerNorm& norm, const DeviceCaps& device, const Knobs
 }
 
 const Kernel<LayerNorm> layer_norm{"layer_norm", accept_all<Priority::general>, plan_tuned};
-const Kernel<LayerNorm> layer_norm_ref{"layer_norm_ref", accept_all<Priority::reference>, plan_reference, nullptr,
-                                       1.5e-5};
+const Kernel<LayerNorm> layer_norm_ref{"layer_norm_ref", accept_all<Priority::reference>, plan_reference};
 
 }  // namespace
 
