@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 
 import pytest
@@ -14,6 +15,12 @@ TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _interruptible():
+    # A shell's background job ignores Ctrl-C, and so would the tests of it and the programs that they start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def tokenizer_description():
