@@ -133,6 +133,7 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
     program = *retargeted;
   }
   if (!binary.empty()) disk_.store(key, binary);
+  dump(options_.dump_dir, launch, log);
   return {std::make_shared<Program::Handle>(Program::Handle{program, launch.source, log})};
 }
 
