@@ -27,13 +27,27 @@ struct DeviceCaps {
   std::int64_t vector_width = 1;
   bool unified_memory = false;
   bool fp16 = false;
+  /// The floats that each of a GPU's work-items can keep in registers, in sub-groups of 16 where there is a choice.
+  std::int64_t lane_registers = 64;
+  /// The -cl-std under which atomics and fences can have device scope; empty if the device promises none.
+  std::string atomics_language;
 
   /// The size that kernels of the subgroups tier run with; 0 without sub-groups.
   std::int64_t subgroup_size = 0;
   /// The -cl-std under which sub-group functions build.
   std::string subgroup_language = "CL1.2";
+  /// A kernel can demand that size. Otherwise each is checked for it once it is built.
   bool required_subgroup_size = false;
   bool block_reads = false;
+  /// NVIDIA's `shfl.sync` stands in for the sub-group functions, if `ptx` is set to 0 and `subgroup_size` to 16 or 32.
+  bool subgroups_by_shfl = false;
+
+  /// The sub-group size of Intel's matrix units, 8 or 16; 0 without them.
+  std::int64_t xmx = 0;
+  /// Runs the XMX kernels on sub-group operations, slowly, to test them without such a GPU.
+  bool xmx_emulated = false;
+  /// Why `xmx` is 0 although the driver offers the matrix units.
+  std::string xmx_fault;
 
   /// NVIDIA's compute capability, 90 for 9.0, if inline PTX builds; otherwise 0.
   std::int64_t ptx = 0;

@@ -29,15 +29,18 @@ std::string_view opaque_type(std::int64_t bytes) {
 }
 
 Launch::Launch(std::string_view source, const DeviceCaps& device, Tier tier, std::int64_t group_size)
-    : source(source), group_size(group_size) {
+    : source(source), tier(tier), group_size(group_size) {
   const bool emulated = tier == Tier::ptx && device.ptx_emulated;
   const bool subgroups = tier == Tier::subgroups || emulated;
+  const bool by_shfl = tier == Tier::subgroups && device.subgroups_by_shfl;
+  if (subgroups && !by_shfl && !device.required_subgroup_size) assumed_lanes = device.lanes(tier);
   build_options = "-cl-std=" + (subgroups ? device.subgroup_language : "CL1.2");
   defines.integer("GROUP_SIZE", group_size)
       .integer("TIER", static_cast<int>(tier))
       .integer("SUBGROUP_SIZE", device.lanes(tier))
-      .flag("REQUIRE_SUBGROUP_SIZE", subgroups && device.required_subgroup_size)
+      .flag("REQUIRE_SUBGROUP_SIZE", subgroups && !by_shfl && device.required_subgroup_size)
       .flag("HAS_BLOCK_READS", subgroups && device.block_reads)
+      .flag("SUBGROUPS_BY_SHFL", by_shfl)
       .flag("PTX_EMULATED", emulated);
 }
 
@@ -48,6 +51,24 @@ std::vector<Arg>& args_of(Item& item) {
 }
 
 Launch& Plan::add(Launch launch) { return std::get<Launch>(items.emplace_back(std::move(launch))); }
+
+bool can_hand_over(const DeviceCaps& device, Tier tier) {
+  return tier == Tier::ptx || !device.atomics_language.empty();
+}
+
+void Plan::add_with_handover(Launch launch, std::size_t axis, const DeviceCaps& device) {
+  if (!can_hand_over(device, launch.tier) && launch.groups.at(axis) > 1) {
+    launch.defines.integer("HANDOVER_AXIS", static_cast<std::int64_t>(axis));
+    const std::int64_t others = launch.groups[axis] - 1;
+    add(launch).groups[axis] = others;
+    launch.defines.integer("EARLIER_GROUPS", others);
+    launch.groups[axis] = 1;
+  } else if (launch.tier != Tier::ptx && !device.atomics_language.empty()) {
+    launch.defines.flag("DEVICE_ATOMICS", true);
+    launch.build_options = "-cl-std=" + device.atomics_language;
+  }
+  add(std::move(launch));
+}
 
 std::vector<Launch> Plan::launches() const {
   std::vector<Launch> result;

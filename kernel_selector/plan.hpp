@@ -86,6 +86,9 @@ struct Launch {
   std::string source;
   Defines defines;
   std::string build_options;
+  Tier tier;
+  /// The sub-group size that the source was written for and cannot demand, so that it must be checked; else 0.
+  std::int64_t assumed_lanes = 0;
   /// The source has instructions of NVIDIA's sm_90a, for which `DeviceCaps::wgmma` must hold.
   bool needs_sm_90a = false;
   std::int64_t group_size;
@@ -119,10 +122,16 @@ struct Plan {
 
   /// Valid until the next item is added.
   Launch& add(Launch launch);
+  /// Adds a kernel whose work-groups along `axis` hand their results to the last of them, as handover.h describes. That
+  /// takes two launches where `can_hand_over` is false.
+  void add_with_handover(Launch launch, std::size_t axis, const DeviceCaps& device);
   /// Copies of the items that are launches.
   std::vector<Launch> launches() const;
   Arg add_scratch(std::int64_t bytes);
 };
+
+/// Whether the work-groups of one launch are promised to see each other's results.
+bool can_hand_over(const DeviceCaps& device, Tier tier);
 
 /// A work-group size for kernels whose items do not cooperate.
 std::int64_t plain_group_size(const DeviceCaps& device);

@@ -18,6 +18,13 @@ std::string_view forced_kernel(const std::vector<Candidate>& candidates, const C
   return found;
 }
 
+/// The first lines of a message, as one.
+std::string summary_of(std::string message) {
+  constexpr std::size_t longest = 300;
+  std::ranges::replace(message, '\n', ' ');
+  return message.size() > longest ? message.substr(0, longest) + "..." : message;
+}
+
 }  // namespace
 
 std::string to_string(const Knobs& knobs) {
@@ -30,6 +37,35 @@ Knobs Selection::knobs() const {
   // Results stored by another version may name settings that are no longer valid.
   const std::vector<Knobs> variants = winner().variants();
   return std::ranges::count(variants, tuned_knobs) > 0 ? tuned_knobs : variants.front();
+}
+
+void Selection::give_way(const std::string& reason) {
+  const Candidate failed = winner();
+  const bool used_subgroups =
+      std::ranges::any_of(plan().launches(), [](const Launch& launch) { return launch.tier == Tier::subgroups; });
+  const std::optional<Plan> portable =
+      used_subgroups && !stacked && failed.portable_plan ? failed.portable_plan() : std::nullopt;
+  if (portable) {
+    Candidate& again = candidates.front();
+    again.variants = [] { return std::vector<Knobs>(1); };
+    again.plan = [plan = *portable](const Knobs& /*knobs*/) { return plan; };
+    again.portable_plan = nullptr;
+  } else {
+    const auto others = std::span(candidates).subspan(1);
+    const auto next = std::ranges::find_if(others, [](const Candidate& other) { return other.verdict && other.plan; });
+    if (forced || next == others.end()) throw Error(reason);
+    std::rotate(others.begin(), next, next + 1);
+    candidates.erase(candidates.begin());
+    candidates.front().rejected.clear();
+    for (Candidate& loser : std::span(candidates).subspan(1)) {
+      if (loser.verdict) loser.rejected = fmt::format("{} ranks higher", winner().kernel);
+    }
+  }
+  // A compiler's log can be long, and its start names the cause.
+  const std::string cause = fmt::format("{}{}", portable ? "with sub-groups, " : "", summary_of(reason));
+  candidates.push_back({failed.kernel, refuse("{}", cause), cause});
+  tuned_knobs.clear();
+  stacked = false;
 }
 
 Selection rank(std::vector<Candidate> candidates, std::string tuning_key, const Context& context) {
@@ -52,7 +88,7 @@ Selection rank(std::vector<Candidate> candidates, std::string tuning_key, const 
     loser.rejected = loser.verdict ? fmt::format("{} {}", winner.kernel, cause) : loser.verdict.refusal;
   }
   Knobs knobs = is_tuned(winner) ? tuned->knobs : Knobs{};
-  return {std::move(candidates), std::move(tuning_key), std::move(knobs)};
+  return {std::move(candidates), std::move(tuning_key), std::move(knobs), false, !forced.empty()};
 }
 
 }  // namespace nibble::selector

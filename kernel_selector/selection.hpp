@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,8 @@ struct Candidate {
   std::function<std::vector<Knobs>()> variants = {};
   std::function<Plan(const Knobs&)> plan = {};
   double tolerance = 0;
+  /// Its default plan on the same device without sub-groups, if it can do without them.
+  std::function<std::optional<Plan>()> portable_plan = {};
 };
 
 struct Selection {
@@ -39,10 +42,15 @@ struct Selection {
   Knobs tuned_knobs;
   /// The winner serves this node together with others.
   bool stacked = false;
+  bool forced = false;
 
   const Candidate& winner() const { return candidates.front(); }
   Knobs knobs() const;
   Plan plan() const { return winner().plan(knobs()); }
+
+  /// Turns a winner that does not build into a candidate that refuses for `reason`. The same kernel without sub-groups
+  /// wins then, or else the next that accepts. It fails with the reason if there is none, or the winner is forced.
+  void give_way(const std::string& reason);
 };
 
 /// Orders candidates that are given in list order, and fails with the reasons if none can run.
@@ -61,6 +69,13 @@ Selection select(const Params& given, const Context& context) {
     if (!candidate.verdict) continue;
     candidate.variants = [=] { return kernel->variants ? kernel->variants(*params, *device) : std::vector<Knobs>(1); };
     candidate.plan = [=](const Knobs& knobs) { return kernel->plan(*params, *device, knobs); };
+    if (device->subgroup_size == 0) continue;
+    candidate.portable_plan = [=]() -> std::optional<Plan> {
+      DeviceCaps plain = *device;
+      plain.subgroup_size = 0;
+      if (!kernel->accepts(*params, plain)) return std::nullopt;
+      return kernel->plan(*params, plain, kernel->variants ? kernel->variants(*params, plain).front() : Knobs{});
+    };
   }
   std::string key;
   if constexpr (requires { tuning_key(*params); }) key = tuning_key(*params);

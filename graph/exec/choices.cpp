@@ -14,7 +14,7 @@ void append_to_key(std::vector<std::int64_t>& key, const Shape& shape, const Ten
   std::memcpy(key.data() + at, value.data(), value.get_byte_size());
 }
 
-std::shared_ptr<const Choice> Choices::get(const Node& node, Operands in, const Shape& out) {
+std::shared_ptr<Choice> Choices::get(const Node& node, Operands in, const Shape& out) {
   constexpr std::size_t most_kept = 4;
   std::vector<std::int64_t> key;
   for (const Operand& operand : in) append_to_key(key, operand.shape, operand.value);

@@ -6,6 +6,7 @@
 #include "graph/ocl/disk_cache.hpp"
 #include "graph/ocl/queue.hpp"
 #include "kernel_selector/plan.hpp"
+#include "nibble/error.hpp"
 #include "nibble/options.hpp"
 
 namespace nibble::ocl {
@@ -16,6 +17,12 @@ enum class Placement : std::uint8_t {
   pinned,
   /// Host memory that kernels can read and write while it is not mapped. Needs `host_visible_memory`.
   host_visible,
+};
+
+/// The device's compiler refused a kernel, or built one that cannot run as it was planned.
+class BuildError : public Error {
+ public:
+  using Error::Error;
 };
 
 /// A device as one set of options sees it: its capabilities after overrides, its memory limits, its kernel cache.
@@ -38,10 +45,10 @@ class Runtime {
     buffer = allocate(bytes);
   }
 
-  /// From memory, from the disk cache or from source. A failed build's error holds its log.
+  /// From memory, from the disk cache or from source. A failed build throws a BuildError with its log.
   Program program(const selector::Launch& launch) const;
 
-  /// Builds the programs of their launches that are missing, in parallel.
+  /// Builds the programs of their launches that are missing, in parallel. `program` reports those that failed.
   void build(std::span<const selector::Plan* const> plans) const;
 
  private:

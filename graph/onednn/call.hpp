@@ -23,4 +23,7 @@ using Call = std::function<void(ocl::Queue&, Buffers)>;
 /// The runtime and the workspace must outlast the call.
 Call prepare(const selector::LibraryWork& work, const ocl::Runtime& runtime, Workspace& workspace);
 
+/// Has oneDNN build what `prepare` needs, without allocating for it. It throws a BuildError if that fails.
+void build(const selector::LibraryWork& work, const ocl::Runtime& runtime);
+
 }  // namespace nibble::onednn
