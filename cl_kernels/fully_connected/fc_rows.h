@@ -1,0 +1,45 @@
+// Which input, matrix and output a row of a fully connected kernel stands for. The macros use fc.h's arguments.
+//
+//   INPUT_ROW(row)         Its input. Rows past the end have one too, so loads need no guard.
+//   FIRST_WEIGHT_ROW(row)  Where its matrix starts among the rows of W.
+//   HAS_OUTPUT(row)        Whether it is stored, which is then in OUTPUT_ROW(row).
+//   IS_IDLE(row)           True only if a work-group whose rows start here has nothing to store.
+//
+// With EXPERTS, W is that many matrices of EXPERT_STRIDE rows each. With ROUTED, output row r multiplies input row
+// r / ROUTED by matrix experts[r]; without it, the rows are shared out in order. A work-group then takes one row.
+//
+// But with SORTED_TILE_ROWS, `experts` is the table of sorted_rows.h and a kernel's rows are its slots, so that a
+// work-group can take many rows of one tile. Each place along the grid's third axis starts one tile later.
+#pragma once
+
+#ifdef SORTED_TILE_ROWS
+
+#include "sorted_rows.h"
+
+#define SORTED ((global const SortedRows*)experts)
+#define SLOT(row) ((uint)get_group_id(2) * SORTED_TILE_ROWS + min((int)(row), rows - 1))
+#define OUTPUT_ROW(row) ROW_IN_SLOT(SORTED, SLOT(row))
+#define INPUT_ROW(row) (x + (size_t)input_row_of(OUTPUT_ROW(row)) * K)
+#define FIRST_WEIGHT_ROW(row) ((size_t)TILE_OF_SLOT(SORTED, SLOT(row))->expert * EXPERT_STRIDE)
+#define IS_IDLE(row) (OUTPUT_ROW(row) == NO_ROW)
+
+#else
+
+#define OUTPUT_ROW(row) (row)
+#define IS_IDLE(row) false
+
+#ifdef ROUTED
+#define INPUT_ROW(row) (x + (size_t)((row) / ROUTED) * K)
+#define FIRST_WEIGHT_ROW(row) ((size_t)clamp(experts[row], 0, EXPERTS - 1) * EXPERT_STRIDE)
+#else
+#define INPUT_ROW(row) (x + (size_t)min((int)(row), rows - 1) * K)
+#ifdef EXPERTS
+#define FIRST_WEIGHT_ROW(row) ((size_t)((row) / (rows / EXPERTS)) * EXPERT_STRIDE)
+#else
+#define FIRST_WEIGHT_ROW(row) ((size_t)0)
+#endif
+#endif
+
+#endif
+
+#define HAS_OUTPUT(row) ((row) < rows && !IS_IDLE(row))
