@@ -26,6 +26,8 @@ std::string bench_kernels(const Settings& settings, const KernelSettings& kernel
 
 struct ModelSettings {
   std::filesystem::path model;
+  /// What the report calls it, if not by its path.
+  std::string name;
   /// Writes this architecture first, to `model` or to a temporary folder.
   std::string synthetic;
   /// Input shapes as benchmark_app spells them. With them a language model is timed like any other.
@@ -37,6 +39,8 @@ struct ModelSettings {
   GenerationOptions generation;
   /// Also times so many requests at once.
   std::vector<std::int64_t> concurrency;
+  /// Their prompt lengths, if not `contexts`.
+  std::vector<std::int64_t> concurrency_contexts;
   /// Compares the logits with those of the unfused graph, at each context.
   bool check = false;
   /// Also times tokens while another copy of the model loads, with each way of making small copies.

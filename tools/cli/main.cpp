@@ -2,8 +2,11 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/text.hpp"
 #include "src/plugin/settings.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/synthetic_folder.hpp"
+#include "tools/models/architecture.hpp"
 #include "tools/tune/tune.hpp"
 
 namespace {
@@ -18,6 +21,7 @@ struct Arguments {
   std::string precision, small_copies, kv_cache_type, model, output_dir, ids;
   bool no_fusion = false, dot = false, kernels = false, check = false, no_check = false;
   std::vector<std::string> inputs, shapes;
+  cli::SyntheticSettings synthetic;
   bench::ModelSettings bench;
   bench::KernelSettings kernel_bench;
 };
@@ -69,6 +73,24 @@ void add_generation_options(CLI::App& command, GenerationOptions& options) {
       ->capture_default_str();
 }
 
+CLI::Option* add_synthetic_options(CLI::App& command, cli::SyntheticSettings& settings) {
+  CLI::Option* synthetic = command.add_option("--synthetic", settings.name,
+                                              "Write a model with random weights, and keep it in MODEL if that is "
+                                              "given: a Hugging Face config.json, its folder, or " +
+                                                  join(models::preset_names()));
+  for (CLI::Option* option :
+       {command.add_option("--weight-format", settings.weight_format, "int4, nf4, int8, fp16 or fp32")
+            ->capture_default_str(),
+        command.add_flag("--sym", settings.symmetric, "No zero points"),
+        command.add_option("--group-size", settings.group_size,
+                           "The 4-bit weights that share a scale, or -1 for a row; default: 128"),
+        command.add_option("--ratio", settings.ratio, "The share of the weights in 4 bits; the rest are int8"),
+        command.add_flag("--all-layers", settings.all_layers, "4 bits for the embedding and the head too"),
+        command.add_option("--layers", settings.layers, "Only the first so many layers")->check(CLI::PositiveNumber)})
+    option->needs(synthetic);
+  return synthetic;
+}
+
 void define_bench(CLI::App& app, Arguments& a) {
   CLI::App* command = add_command(app, a, "bench", "Time a model, a synthetic one, or the kernels");
   CLI::Option* kernels =
@@ -77,10 +99,7 @@ void define_bench(CLI::App& app, Arguments& a) {
       ->needs(kernels)
       ->delimiter(',');
   command->add_flag("--sweep", a.kernel_bench.sweep, "Time every setting of the chosen kernels")->needs(kernels);
-  command
-      ->add_option("--synthetic", a.bench.synthetic,
-                   "qwen2-7b, qwen3-30b-a3b, qwen2-tiny or qwen3-moe-tiny; kept in MODEL if that is given")
-      ->excludes(kernels);
+  add_synthetic_options(*command, a.synthetic)->excludes(kernels);
   command->add_option("--shape,--data_shape", a.bench.shapes, "Input shapes, as NAME[1,8],OTHER[1]");
   command->add_option("--niter", a.bench.iterations, "Iterations")->check(CLI::PositiveNumber);
   command->add_option("-t,--time", a.bench.seconds, "Seconds to run for")->check(CLI::PositiveNumber);
@@ -96,6 +115,11 @@ void define_bench(CLI::App& app, Arguments& a) {
       ->delimiter(',')
       ->check(CLI::Range(1, 4096))
       ->allow_extra_args(false);
+  command->add_option("--concurrency-context", a.bench.concurrency_contexts, "Other prompt lengths for those requests")
+      ->delimiter(',')
+      ->check(CLI::PositiveNumber)
+      ->allow_extra_args(false)
+      ->needs("--concurrency");
   add_generation_options(*command, a.bench.generation);
   command->add_flag("--check", a.check, "Compare the logits with the unfused graph's; the default with --synthetic");
   command->add_flag("--no-check", a.no_check);
@@ -104,7 +128,7 @@ void define_bench(CLI::App& app, Arguments& a) {
   command->add_flag("--pc", a.bench.per_node, "Show each node's kernel, time, bytes and share of the ceiling");
   command->add_option("--trace", a.bench.trace, "Write the last inference as a Chrome trace");
   command->callback([&a] {
-    if (a.model.empty() && a.bench.synthetic.empty() && !a.kernels)
+    if (a.model.empty() && a.synthetic.name.empty() && !a.kernels)
       throw CLI::RequiredError("MODEL, --synthetic or --kernels");
   });
 }
@@ -167,10 +191,13 @@ void execute(const std::string& command, Arguments& a) {
   if (command == "run") return cli::run(a.settings, a.model, a.inputs, a.output_dir);
   if (command == "generate") return cli::generate(a.settings, a.model, a.ids, a.bench.generation);
   if (command == "tune") return fmt::print("{}", bench::tune(a.settings, a.model));
-  a.bench.model = a.model;
-  a.bench.check = !a.no_check && (a.check || !a.bench.synthetic.empty());
-  fmt::print("{}",
-             a.kernels ? bench::bench_kernels(a.settings, a.kernel_bench) : bench::bench_model(a.settings, a.bench));
+  if (a.kernels) return fmt::print("{}", bench::bench_kernels(a.settings, a.kernel_bench));
+  std::optional<cli::SyntheticFolder> synthetic;
+  if (!a.synthetic.name.empty()) synthetic.emplace(a.synthetic, a.settings, a.model);
+  a.bench.model = synthetic ? synthetic->path().string() : a.model;
+  a.bench.name = a.synthetic.name;
+  a.bench.check = !a.no_check && (a.check || synthetic);
+  fmt::print("{}", bench::bench_model(a.settings, a.bench));
 }
 
 }  // namespace

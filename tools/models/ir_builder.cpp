@@ -1,10 +1,13 @@
 #include "tools/models/ir_builder.hpp"
 
-#include <cstring>
+#include <cerrno>
+#include <fstream>
 #include <sstream>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
+#include "base/parallel.hpp"
 #include "base/text.hpp"
 
 namespace nibble::models {
@@ -16,9 +19,7 @@ pugi::xml_node output_port(pugi::xml_node layer, int port) {
 
 }  // namespace
 
-IrBuilder::IrBuilder(const std::filesystem::path& folder) : folder_(folder) {
-  write_file(folder / "openvino_model.bin", "");
-  bin_.open(folder / "openvino_model.bin", std::ios::binary);
+IrBuilder::IrBuilder(std::filesystem::path folder) : folder_(std::move(folder)) {
   pugi::xml_node net = document_.append_child("net");
   net.append_attribute("name") = "model";
   net.append_attribute("version") = 11;
@@ -63,15 +64,8 @@ IrBuilder::Port IrBuilder::parameter(const std::string& name, DataType type, con
   return port;
 }
 
-IrBuilder::Port IrBuilder::constant(DataType type, const Shape& shape,
-                                    const std::function<void(std::span<std::byte>)>& fill) {
+IrBuilder::Port IrBuilder::place(DataType type, const Shape& shape) {
   const std::size_t bytes = byte_size(type, shape);
-  std::vector<std::byte> stretch(std::min<std::size_t>(bytes, 1 << 20));
-  for (std::size_t done = 0; done < bytes; done += stretch.size()) {
-    stretch.resize(std::min(stretch.size(), bytes - done));
-    fill(stretch);
-    bin_.write(reinterpret_cast<const char*>(stretch.data()), std::ssize(stretch));
-  }
   const std::string sizes = to_string(shape);
   const std::size_t offset = std::exchange(bin_size_, bin_size_ + bytes);
   return op("Const", {},
@@ -81,11 +75,14 @@ IrBuilder::Port IrBuilder::constant(DataType type, const Shape& shape,
              {"size", std::to_string(bytes)}});
 }
 
+IrBuilder::Port IrBuilder::constant(DataType type, const Shape& shape, Fill fill) {
+  deferred_.push_back({type, static_cast<std::size_t>(element_count(shape)), bin_size_, std::move(fill)});
+  return place(type, shape);
+}
+
 IrBuilder::Port IrBuilder::constant(const Tensor& tensor) {
-  const std::byte* next = tensor.data();
-  return constant(tensor.get_element_type(), tensor.get_shape(), [&](std::span<std::byte> stretch) {
-    std::memcpy(stretch.data(), std::exchange(next, next + stretch.size()), stretch.size());
-  });
+  small_.emplace_back(bin_size_, tensor.clone());
+  return place(tensor.get_element_type(), tensor.get_shape());
 }
 
 IrBuilder::Port IrBuilder::integers(const std::vector<std::int64_t>& values, DataType type) {
@@ -108,9 +105,34 @@ void IrBuilder::result(Port port, const std::string& name) {
   if (!name.empty()) by_id_.back().append_attribute("output_names") = name.c_str();
 }
 
+void IrBuilder::write_constants(const std::filesystem::path& file) const {
+  write_file(file, "");
+  if (const std::uintmax_t free = std::filesystem::space(folder_).available; bin_size_ > free)
+    fail("the weights take {:.1f} GB, and {} has room for {:.1f} GB", 1e-9 * bin_size_, folder_.string(), 1e-9 * free);
+  std::vector<std::pair<const Deferred*, std::size_t>> pieces;
+  for (const Deferred& constant : deferred_) {
+    for (std::size_t number = 0; number * piece_size < constant.count; ++number) pieces.emplace_back(&constant, number);
+  }
+  std::vector<std::ofstream> streams(worker_count(pieces.size(), pieces.size()));
+  for (std::ofstream& stream : streams) stream.open(file, std::ios::binary | std::ios::in);
+  const auto write = [&](std::size_t worker, std::size_t offset, const Tensor& tensor) {
+    std::ofstream& stream = streams[worker];
+    stream.seekp(static_cast<std::streamoff>(offset));
+    stream.write(tensor.data<char>(), static_cast<std::streamsize>(tensor.get_byte_size()));
+    if (!stream.flush()) fail("cannot write {}: {}", file.string(), std::generic_category().message(errno));
+  };
+  for (const auto& [offset, tensor] : small_) write(0, offset, tensor);
+  parallel_for(pieces.size(), streams.size(), [&](std::size_t job, std::size_t worker) {
+    const auto& [constant, number] = pieces[job];
+    const auto count = static_cast<std::int64_t>(std::min(piece_size, constant->count - number * piece_size));
+    Tensor piece(constant->type, {count});
+    constant->fill(number, piece);
+    write(worker, constant->offset + number * byte_size(constant->type, {piece_size}), piece);
+  });
+}
+
 std::filesystem::path IrBuilder::save() {
-  bin_.close();
-  if (!bin_) fail("cannot write the {} bytes of {}", bin_size_, (folder_ / "openvino_model.bin").string());
+  write_constants(folder_ / "openvino_model.bin");
   std::ostringstream xml;
   document_.save(xml);
   write_file(folder_ / "openvino_model.xml", xml.str());

@@ -10,7 +10,7 @@
 
 namespace nibble::models {
 
-/// Writes a model as OpenVINO IR. Constants go straight to the .bin, so a model may be larger than memory.
+/// Writes a model as OpenVINO IR. Large constants are made piece by piece, so a model may be larger than memory.
 class IrBuilder {
  public:
   struct Port {
@@ -21,15 +21,17 @@ class IrBuilder {
     Port next(int step = 1) const { return {layer, port + step}; }
   };
   using Attributes = std::map<std::string, std::string>;
+  using Fill = std::function<void(std::size_t, Tensor&)>;
+  static constexpr std::size_t piece_size = 1 << 20;
 
   /// Writes openvino_model.xml and .bin in `folder`.
-  explicit IrBuilder(const std::filesystem::path& folder);
+  explicit IrBuilder(std::filesystem::path folder);
 
   /// `shape` as IR spells it, such as "?,128".
   Port parameter(const std::string& name, DataType type, const std::string& shape);
   Port constant(const Tensor& tensor);
-  /// `fill` is called for one stretch of the constant's bytes after another.
-  Port constant(DataType type, const Shape& shape, const std::function<void(std::span<std::byte>)>& fill);
+  /// `save` calls `fill` on all cores, for each piece of `piece_size` elements and its number.
+  Port constant(DataType type, const Shape& shape, Fill fill);
   Port integers(const std::vector<std::int64_t>& values, DataType type = DataType::i64);
   /// A tensor of `rank` axes of size 1.
   Port scalar(double value, DataType type = DataType::f32, std::size_t rank = 0);
@@ -42,13 +44,26 @@ class IrBuilder {
   Port named(Port port, const std::string& name);
   void result(Port port, const std::string& name);
 
-  /// Finishes both files, and returns the folder.
+  std::size_t constant_bytes() const { return bin_size_; }
+  /// Writes both files, and returns the folder.
   std::filesystem::path save();
 
  private:
+  struct Deferred {
+    DataType type;
+    std::size_t count, offset;
+    Fill fill;
+  };
+
+  /// Gives a constant the next bytes of the .bin.
+  Port place(DataType type, const Shape& shape);
+  void write_constants(const std::filesystem::path& file) const;
+
   std::filesystem::path folder_;
-  std::ofstream bin_;
   std::size_t bin_size_ = 0;
+  /// With their offsets.
+  std::vector<std::pair<std::size_t, Tensor>> small_;
+  std::vector<Deferred> deferred_;
   pugi::xml_document document_;
   pugi::xml_node layers_, edges_;
   std::vector<pugi::xml_node> by_id_;

@@ -17,6 +17,14 @@ void Random::fill(std::span<std::byte> bytes) {
   for (std::byte& rest : bytes.subspan(whole)) rest = static_cast<std::byte>(bits());
 }
 
+void Random::fill(Tensor& tensor, std::size_t first, std::size_t end, double low, double high) {
+  const bool floating = is_floating(tensor.get_element_type());
+  for (std::size_t i = first; i < end; ++i) {
+    if (floating) tensor.set_float(i, uniform(low, high));
+    if (!floating) tensor.set_integer(i, integer(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high)));
+  }
+}
+
 Tensor Random::codes(DataType type, const Shape& shape) {
   Tensor result(type, shape);
   fill({result.data(), result.get_byte_size()});
@@ -24,17 +32,11 @@ Tensor Random::codes(DataType type, const Shape& shape) {
 }
 
 Tensor Random::tensor(DataType type, const Shape& shape, double low, double high) {
-  constexpr std::size_t stretch = 1 << 20;
   Tensor result(type, shape);
   const std::uint64_t seed = bits();
   const std::size_t jobs = (result.get_size() + stretch - 1) / stretch;
   parallel_for(jobs, worker_count(jobs, 16), [&](std::size_t job, std::size_t /*worker*/) {
-    Random own(Random(seed + job).bits());
-    for (std::size_t i = job * stretch; i < std::min(result.get_size(), (job + 1) * stretch); ++i) {
-      if (is_floating(type)) result.set_float(i, own.uniform(low, high));
-      if (!is_floating(type))
-        result.set_integer(i, own.integer(static_cast<std::int64_t>(low), static_cast<std::int64_t>(high)));
-    }
+    for_stretch(seed, job).fill(result, job * stretch, std::min(result.get_size(), (job + 1) * stretch), low, high);
   });
   return result;
 }
