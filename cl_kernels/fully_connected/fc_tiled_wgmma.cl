@@ -14,9 +14,6 @@
 // (columns that share a scale), SCALES_SUMS, PREPARES.
 #include "fc_wgmma_ring.h"
 
-#define SUM_VECTORS (WGMMA_N / 8)
-#include "stream_k.h"
-
 #if SCALES_SUMS
 
 #define SPAN_STEPS (SPAN / 16)

@@ -29,17 +29,10 @@ INLINE void advance(Place* place) {
   if (++place->stage == STAGES) place->stage = 0, place->phase ^= 1;
 }
 
-// Tiles that run at the same time lie in a band of this many tiles of rows, so that both operands come from the L2
-// cache.
-#define BAND 8u
+#define SUM_VECTORS (WGMMA_N / 8)
+#include "stream_k.h"
 
-// A tile's place among the tiles of rows (x) and of outputs (y).
-INLINE uint2 locate(uint tile, int rows) {
-  if (rows <= WGMMA_N) return (uint2)(0, tile);
-  const uint first = tile / (BAND * COLUMN_TILES) * BAND, within = tile % (BAND * COLUMN_TILES);
-  const uint height = min(BAND, CEIL_DIV((uint)rows, WGMMA_N) - first);
-  return (uint2)(first + within % height, within / height);
-}
+INLINE uint2 locate(uint tile, int rows) { return locate_tile(tile, CEIL_DIV((uint)rows, WGMMA_N), COLUMN_TILES); }
 
 // Outputs past the end repeat the last 16.
 INLINE size_t weight_tile(uint2 at, uint consumer) { return min(at.y * SUBGROUPS + consumer, TILE_COUNT - 1u); }

@@ -49,6 +49,18 @@ INLINE bool take_segment(StreamK plan, Share* share, Segment* segment) {
   return segment->tile < plan.tiles;
 }
 
+// Tiles that run at the same time lie in a band of this many tiles of rows, so that both operands come from the L2
+// cache.
+#define BAND 8u
+
+// A tile's place among the tiles of rows (x) and of outputs (y).
+INLINE uint2 locate_tile(uint tile, uint row_tiles, uint column_tiles) {
+  if (row_tiles == 1) return (uint2)(0, tile);
+  const uint first = tile / (BAND * column_tiles) * BAND, within = tile % (BAND * column_tiles);
+  const uint height = min(BAND, row_tiles - first);
+  return (uint2)(first + within % height, within / height);
+}
+
 // Enough loads are in flight that a tile of few sums and many segments does not wait for each in turn.
 #define SEGMENTS_AT_ONCE (SUM_VECTORS <= 2 ? 8 : SUM_VECTORS <= 4 ? 4 : SUM_VECTORS <= 8 ? 2 : 1)
 

@@ -13,6 +13,8 @@ struct ExpertProduct {
   /// If not 0, `experts_input` picks each output row's matrix, and this many output rows share an input row. Otherwise
   /// the rows are shared out among the matrices in order.
   std::int64_t routed = 0;
+  /// The output rows of one token, whose matrices all differ.
+  std::int64_t top_k = 1;
 };
 
 KernelList<ExpertProduct> kernels(const ExpertProduct&);
