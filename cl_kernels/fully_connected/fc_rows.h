@@ -11,6 +11,7 @@
 // But with SORTED_TILE_ROWS, `experts` is the table of sorted_rows.h and a kernel's rows are its slots, so that a
 // work-group can take many rows of one tile. Each place along the grid's third axis starts one tile later.
 #pragma once
+#include "common.h"
 
 #ifdef SORTED_TILE_ROWS
 
