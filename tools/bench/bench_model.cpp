@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -15,43 +13,11 @@
 #include "tools/bench/rig.hpp"
 #include "tools/bench/shapes.hpp"
 #include "tools/models/random.hpp"
-#include "tools/models/synthetic.hpp"
 
 namespace nibble::bench {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The model's folder, which goes again if it was written to a temporary place.
-class ModelFolder {
- public:
-  explicit ModelFolder(const ModelSettings& settings) : path(settings.model), temporary_(path.empty()) {
-    if (settings.synthetic.empty()) return;
-    const models::Architecture architecture = models::find_architecture(settings.synthetic);
-    if (temporary_) path = fs::temp_directory_path() / fmt::format("nibble-{}-{}", settings.synthetic, getpid());
-    if (exists(path / "openvino_model.xml") || exists(path / "openvino_model.bin"))
-      fail("{} holds a model already; name an empty folder for the synthetic one", path.string());
-    try {
-      models::write_synthetic(architecture, path);
-    } catch (const Error&) {
-      remove();
-      throw;
-    }
-  }
-  ~ModelFolder() { remove(); }
-  ModelFolder(const ModelFolder&) = delete;
-  ModelFolder& operator=(const ModelFolder&) = delete;
-
-  fs::path path;
-
- private:
-  void remove() const {
-    std::error_code ignored;
-    if (temporary_) fs::remove_all(path, ignored);
-  }
-
-  bool temporary_;
-};
 
 void set_random_inputs(InferRequest& request, const CompiledModel& model, const std::string& text) {
   std::map<std::string, Shape> shapes = parse_shapes(text);
@@ -132,7 +98,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   const Stopwatch since_start;
   const CompiledModel model = Core().compile_model(path, settings.device, options);
   const graph::Program& program = *model.impl().program;
-  Report report{{"model", given.synthetic.empty() ? path.string() : given.synthetic},
+  Report report{{"model", given.name.empty() ? path.string() : given.name},
                 {"device", program.device().name},
                 {"load_s", since_start.seconds()}};
 
@@ -178,11 +144,10 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
 }  // namespace
 
 std::string bench_model(const Settings& settings, const ModelSettings& given) {
-  const ModelFolder folder(given);
   std::optional<LogitsCheck> check;
-  Report report = measure(settings, given, folder.path, check);
+  Report report = measure(settings, given, given.model, check);
   // The timed model has gone, so the device need not hold the weights twice.
-  if (check) report["check"] = check->compare(folder.path, settings);
+  if (check) report["check"] = check->compare(given.model, settings);
   return format_report(report, settings.json);
 }
 

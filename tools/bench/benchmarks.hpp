@@ -28,8 +28,6 @@ struct ModelSettings {
   std::filesystem::path model;
   /// What the report calls it, if not by its path.
   std::string name;
-  /// Writes this architecture first, to `model` or to a temporary folder.
-  std::string synthetic;
   /// Input shapes as benchmark_app spells them. With them a language model is timed like any other.
   std::string shapes;
   std::int64_t iterations = 0;

@@ -107,7 +107,8 @@ Report time_concurrency(const CompiledModel& model, const ModelSettings& setting
   Engine engine(model, {.step_rows = options.prefill_chunk, .max_sequences = most, .prefix_caching = false});
   Report rows = Report::array();
   std::uint64_t seed = 0;
-  for (const std::int64_t context : settings.contexts) {
+  for (const std::int64_t context :
+       settings.concurrency_contexts.empty() ? settings.contexts : settings.concurrency_contexts) {
     for (const std::int64_t count : settings.concurrency) {
       std::vector<Request> requests;
       Report row;
