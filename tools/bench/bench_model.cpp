@@ -38,11 +38,13 @@ void set_random_inputs(InferRequest& request, const CompiledModel& model, const 
   for (const auto& [name, shape] : shapes) find_port(model.impl().program->declared_inputs(), name, "input");
 }
 
-Report time_inferences(InferRequest& request, const ModelSettings& settings) {
+Report time_inferences(InferRequest& request, std::size_t outputs, const ModelSettings& settings) {
   const auto infer = [&] {
     request.reset_state();
     const Stopwatch watch;
     request.infer();
+    // They reach the host only when they are asked for.
+    for (std::size_t i = 0; i < outputs; ++i) request.get_output_tensor(i);
     return 1e3 * watch.seconds();
   };
   const double first = infer();
@@ -117,7 +119,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
       report["tokens"].push_back(time_tokens(*generator, model, given, context));
   } else {
     set_random_inputs(request, model, given.shapes);
-    report["latency"] = time_inferences(request, given);
+    report["latency"] = time_inferences(request, model.outputs().size(), given);
   }
   report["peak_device_bytes"] = program.runtime()->device().peak_bytes();
   report["weight_bytes"] = program.weight_bytes();
