@@ -5,10 +5,8 @@
 // Constants: N, K, and where present NORM_EPSILON, HAS_BIAS, ACTIVATION(a), GATED and HAS_RESIDUAL. With GATED, W's
 // rows alternate between gate and up, and y has N / 2 columns. The norm is RMSNorm: kernels multiply x by gamma as
 // they load it, and the finished sum by norm_factor.
-//
-// With EXPERTS, W is that many matrices of EXPERT_STRIDE rows each, and a work-group takes one output row. With ROUTED,
-// output row r multiplies input row r / ROUTED by matrix experts[r]; without it, the rows are shared out in order.
 #pragma once
+#include "fc_rows.h"
 #include "functions.h"
 #include "weights.h"
 
@@ -16,19 +14,6 @@
   global const float *restrict x, global const uchar *restrict weights, global const float *restrict gamma,         \
       global const float *restrict bias, global const float *restrict residual, global const int *restrict experts, \
       global float *restrict y, int rows
-
-#ifdef ROUTED
-#define INPUT_ROW(row) (x + (size_t)((row) / ROUTED) * K)
-#define FIRST_WEIGHT_ROW(row) ((size_t)clamp(experts[row], 0, EXPERTS - 1) * EXPERT_STRIDE)
-#else
-// Rows past the end repeat the last one, so loads need no guard.
-#define INPUT_ROW(row) (x + (size_t)min((int)(row), rows - 1) * K)
-#ifdef EXPERTS
-#define FIRST_WEIGHT_ROW(row) ((size_t)((row) / (rows / EXPERTS)) * EXPERT_STRIDE)
-#else
-#define FIRST_WEIGHT_ROW(row) ((size_t)0)
-#endif
-#endif
 
 #ifdef NORM_EPSILON
 #define HAS_NORM 1
@@ -92,4 +77,5 @@ INLINE void store_sums(global float* y, size_t row, int n, float2 sums, Addends 
 }
 
 #define FINISH_PAIR(row, n, sums) \
-  if ((row) < rows && (n) < N) store_sums(y, row, n, sums, load_addends(bias, residual, row, n))
+  if (HAS_OUTPUT(row) && (n) < N) \
+  store_sums(y, OUTPUT_ROW(row), n, sums, load_addends(bias, residual, OUTPUT_ROW(row), n))

@@ -43,19 +43,20 @@ INLINE void fetch_operand(local uint4* stage, global const uint4* operand, int b
 
 KERNEL fc_tiled_mma(global const uint4* restrict operand, global const float* restrict factors,
                     global const uchar* restrict weights, global const float* restrict bias,
-                    global const float* restrict residual, global float* restrict y, int rows, float weight_scale,
-                    STREAM_K_ARGUMENTS) {
+                    global const float* restrict residual, global const int* restrict experts, global float* restrict y,
+                    int rows, float weight_scale, STREAM_K_ARGUMENTS) {
   local uint4 stages[STAGES][STAGE_VECTORS];
   const int lane = subgroup_lane();
   const StreamK plan = {tiles, shared_tiles, sharers};
   Share share = own_share(plan);
   Segment segment;
   take_segment(plan, &share, &segment);
-  const int begin = segment.begin, end = segment.end, row_tiles = CEIL_DIV(rows, 8 * OCTETS);
-  const int first_row = segment.tile % row_tiles * 8 * OCTETS;
-  const int taker = segment.tile / row_tiles * SUBGROUPS + subgroup_index();
+  const int begin = segment.begin, end = segment.end;
+  const uint2 at = locate_tile(segment.tile, CEIL_DIV(rows, 8 * OCTETS), CEIL_DIV(TILE_COUNT, SUBGROUPS * TILES));
+  const int first_row = at.x * 8 * OCTETS, taker = at.y * SUBGROUPS + subgroup_index();
+  if (IS_IDLE(first_row)) return;
   const int first_tile = FIRST_TILE(taker);
-  const Cursor cursor = cursor_at(weights, 16 * first_tile);
+  const Cursor cursor = cursor_at(weights, FIRST_WEIGHT_ROW(first_row) + 16 * first_tile);
   operand += (size_t)first_row / 8 * BLOCKS * 64;
 
   float4 sums[SUM_VECTORS];

@@ -5,9 +5,11 @@
 #include "fc_mma.h"
 
 KERNEL fc_tiled_mma_operand(global const float* restrict x, global const float* restrict gamma,
-                            global uint4* restrict operand, global float* restrict factors, int rows) {
+                            global const int* restrict experts, global uint4* restrict operand,
+                            global float* restrict factors, int rows) {
   local float shared[SUBGROUPS];
   const size_t row = get_group_id(0);
+  if (IS_IDLE(row)) return;
   global const float* input = INPUT_ROW(row);
   float largest = 0.0f, squares = 0.0f;
   for (int k = 4 * get_local_id(0); k < K; k += 4 * GROUP_SIZE) {

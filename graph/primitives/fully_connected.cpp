@@ -57,7 +57,8 @@ selector::FullyConnected FullyConnected::describe(Operands in, std::int64_t rows
 
 selector::ExpertProduct FullyConnected::describe_by_expert(Operands in, std::int64_t rows, Precision precision) const {
   const Operand& experts = in[experts_input];
-  return {describe(in, 1, precision), rows, !experts ? 0 : in[x_input].rank() == 3 ? 1 : experts.shape.back()};
+  if (!experts) return {describe(in, 1, precision), rows};
+  return {describe(in, 1, precision), rows, in[x_input].rank() == 3 ? 1 : experts.shape.back(), experts.shape.back()};
 }
 
 selector::Selection FullyConnected::select(Operands in, const Shape& out, const SelectionContext& context) const {

@@ -46,7 +46,8 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
 
   Launch prepare = fc_launch("fc_tiled_mma_operand", fc, device, Tier::ptx, plain_group_size(device) < 256 ? 64 : 256);
   prepare.groups[0] = rows;
-  prepare.args = {Arg::input(x_input), Arg::input(gamma_input), operand, factors, Arg::int32(fc.rows)};
+  prepare.args = {Arg::input(x_input), Arg::input(gamma_input), Arg::input(experts_input), operand, factors,
+                  Arg::int32(fc.rows)};
 
   Launch product = fc_launch("fc_tiled_mma", fc, device, Tier::ptx, 32 * knobs.at("warps"));
   product.defines.integer("TILES", knobs.at("tiles")).integer("OCTETS", octets).integer("SPAN", fc.weights.span(64));
@@ -56,6 +57,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
                   Arg::input(weights_input),
                   Arg::input(bias_input),
                   Arg::input(residual_input),
+                  Arg::input(experts_input),
                   Arg::output(),
                   Arg::int32(fc.rows),
                   Arg::value(weight_scale(fc))};
