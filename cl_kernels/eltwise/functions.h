@@ -2,6 +2,17 @@
 #pragma once
 #include "common.h"
 
+// OpenCL lets a quotient be 2.5 ulp off and a root 3, and GPUs use that: on Arc 7 / 7 is below 1, and its floor 0. A
+// step of Newton's method makes every result exact that f32 can hold.
+INLINE float refined_quotient(float a, float b, float guess) {
+  const float step = fma(-guess, b, a) / b;
+  return isfinite(step) && step != 0.0f ? guess + step : guess;
+}
+INLINE float refined_root(float a, float guess) {
+  const float step = 0.5f * fma(-guess, guess, a) / guess;
+  return isfinite(step) && step != 0.0f ? guess + step : guess;
+}
+
 #if defined(__x86_64__) || defined(__aarch64__)
 
 // A CPU runtime's exp and erf are calls that keep a loop from becoming vectors. These are plain arithmetic.
@@ -24,7 +35,12 @@ INLINE float normal_distribution(float x) {
   return x < 0.0f ? tail : 1.0f - tail;
 }
 
+INLINE float quotient(float a, float b) { return a / b; }
+INLINE float square_root(float a) { return sqrt(a); }
+
 #else
+INLINE float quotient(float a, float b) { return refined_quotient(a, b, a / b); }
+INLINE float square_root(float a) { return refined_root(a, sqrt(a)); }
 INLINE float exponential(float x) { return exp(x); }
 INLINE float normal_distribution(float x) { return 0.5f * (1.0f + erf(x * M_SQRT1_2_F)); }
 #endif

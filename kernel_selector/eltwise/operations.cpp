@@ -27,6 +27,8 @@ double gelu_tanh(double x) { return x * logistic(sqrt(8 / std::numbers::pi) * x 
 double hard_sigmoid(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 double float_power(double a, double b) { return std::pow(a, b); }
 
+double quotient(double a, double b) { return a / b; }
+double square_root(double a) { return sqrt(a); }
 double float_floor_mod(double a, double b) {
   const double rest = fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -78,8 +80,8 @@ constexpr Operation table[]{
     {"Add", 2, like_operands, FLOATS(a + b), INTEGERS((ulong)a + (ulong)b)},
     {"Subtract", 2, like_operands, FLOATS(a - b), INTEGERS((ulong)a - (ulong)b)},
     {"Multiply", 2, like_operands, FLOATS(a * b), INTEGERS((ulong)a * (ulong)b)},
-    {"Divide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b, is_signed) - (rounds_up(a, b, is_signed) ? 1 : 0))},
-    {"TruncatingDivide", 2, like_operands, FLOATS(a / b), INTEGERS(integer_divide(a, b, is_signed))},
+    {"Divide", 2, like_operands, FLOATS(quotient(a, b)), INTEGERS(integer_divide(a, b, is_signed) - (rounds_up(a, b, is_signed) ? 1 : 0))},
+    {"TruncatingDivide", 2, like_operands, FLOATS(quotient(a, b)), INTEGERS(integer_divide(a, b, is_signed))},
     {"Mod", 2, like_operands, FLOATS(fmod(a, b)), INTEGERS(integer_mod(a, b, is_signed))},
     {"FloorMod", 2, like_operands, FLOATS(float_floor_mod(a, b)), INTEGERS(integer_mod(a, b, is_signed) + (rounds_up(a, b, is_signed) ? b : 0))},
     {"Power", 2, like_operands, FLOATS(float_power(a, b)), INTEGERS(integer_power(a, b, is_signed))},
@@ -114,7 +116,7 @@ constexpr Operation table[]{
     {"Ceiling", 1, like_operands, FLOATS(ceil(a)), INTEGERS(a)},
     {"RoundHalfToEven", 1, like_operands, FLOATS(rint(a)), INTEGERS(a)},
     {"RoundHalfAwayFromZero", 1, like_operands, FLOATS(round(a)), INTEGERS(a)},
-    {"Sqrt", 1, like_operands, FLOATS(sqrt(a)), INTEGERS(a > 0 ? nearest_root(a) : 0)},
+    {"Sqrt", 1, like_operands, FLOATS(square_root(a)), INTEGERS(a > 0 ? nearest_root(a) : 0)},
     {"Exp", 1, like_operands, TRUNCATED(exp(a))},
     {"Log", 1, like_operands, TRUNCATED(log(a))},
     {"Erf", 1, like_operands, FLOATS(erf(a))},
