@@ -280,6 +280,7 @@ Architecture read_config(const Json& given, bool needs_sizes) {
   a.tied_embeddings = config.flag("tie_word_embeddings");
   a.epsilon = config.positive_or(1e-6, "rms_norm_eps");
   a.rotation = read_rotation(config, a.head_dim);
+  if (a.rotation.width == a.head_dim) a.rotation.width = 0;
   read_experts(a, config, family.name);
   read_window(a, config, family.name);
   return a;
