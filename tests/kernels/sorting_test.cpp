@@ -34,6 +34,13 @@ TEST(SearchSortedKernels, MatchCounting) {
 
 TEST(SmallKernels, Searches) { expect_all_kernels_right(search_problem(i32, i32, true, 7, 9)); }
 
+void expect_tiles_right(const selector::TopK& top, const Tensor& data) {
+  ocl::Stream stream(device_views().front());
+  bench::Rig rig(stream, bench::top_k_problem(top, data));
+  EXPECT_EQ(rig.error(rig.problem().select({stream.runtime().caps(), {"top_k_tiles"}}).plan()), 0)
+      << top.k << " of " << top.size << " " << to_string(top.type);
+}
+
 TEST(TopKKernels, SortLongLinesStably) {
   Tensor data = floats({7000}, Random(8).tensor(i32, {7000}, -90, 90).to_floats());
   for (const std::size_t at : {0, 700, 1024}) data.set_float(at, NAN);
@@ -42,6 +49,27 @@ TEST(TopKKernels, SortLongLinesStably) {
                                     {true, f32, i64, 2, 1, 2, 1},
                                     {false, f32, i32, 2, 901, 2, 613, true}}) {
     expect_all_kernels_right(bench::top_k_problem(top, data));
+  }
+}
+
+TEST(TopKKernels, CutTilesDownUntilOneIsLeft) {
+  Tensor data = Random(9).tensor(f32, {30000});
+  for (std::size_t i = 0; i < 30000; i += 7) data.set_float(i, std::array{0.0, -0.0, 1.0, -1.0}[i % 4]);
+  for (const std::size_t at : {4095, 4096, 29000}) data.set_float(at, at == 4096 ? -NAN : NAN);
+  data.set_float(9, INFINITY);
+  data.set_float(10, -INFINITY);
+  for (const std::int64_t k : {50, 2000, 3000, 20000})
+    expect_tiles_right({k != 2000, f32, i64, 1, 29001, 1, k, k == 3000}, data);
+  expect_tiles_right({true, f32, i64, 2, 4097, 3, 7}, data);
+  // The best elements all fall to the same few work-items, so that the bound lets many through.
+  for (std::size_t i = 0; i < 30000; ++i) data.set_float(i, -static_cast<double>(i % 256));
+  expect_tiles_right({true, f32, i64, 1, 8192, 1, 200}, data);
+}
+
+TEST(TopKKernels, OrderEveryTypeOfElement) {
+  for (const DataType type : {f16, bf16, i8, u8, i32, u32}) {
+    const Tensor data = is_floating(type) ? Random(3).tensor(type, {900}, -9, 9) : Random(3).codes(type, {900});
+    expect_tiles_right({bit_width(type) != 32, type, i32, 3, 300, 1, 40}, data);
   }
 }
 

@@ -113,6 +113,22 @@ void add_reductions(std::vector<KernelCase>& cases) {
   cases.push_back({"reduce", "top_50_of_152064", [=] {
                      return top_k_problem({true, f32, i64, 1, 152064, 1, 50}, data());
                    }});
+  using Sizes = std::array<std::int64_t, 3>;
+  for (const auto& [rows, size, k] : {Sizes{1, 152064, 5},
+                                      {1, 152064, 256},
+                                      {1, 152064, 1024},
+                                      {1, 152064, 152064},
+                                      {32, 152064, 50},
+                                      {1, 1 << 20, 100},
+                                      {1, 1000, 5},
+                                      {4096, 1000, 5},
+                                      {1, 128, 8},
+                                      {4096, 128, 8},
+                                      {4096, 64, 8},
+                                      {4096, 512, 8}}) {
+    const TopK top{true, f32, i64, rows, size, 1, k};
+    cases.push_back({"top_k", fmt::format("{}_of_{}x{}", k, rows, size), [=] { return top_k_problem(top, data()); }});
+  }
   for (int power = 20; power <= 28; power += 2) {
     const Reduce sum{Reduction::sum, f32, {1 << power}, {true}};
     add("sum_sweep", fmt::format("2^{}", power), sum);
