@@ -13,15 +13,16 @@ constexpr std::int64_t copy_group_size = 64;
 
 }  // namespace
 
-Stream::Staging* Stream::staging_for(std::size_t bytes) {
+CopyRoute Stream::route_for(Direction direction, const Tensor& tensor) {
+  const std::size_t bytes = tensor.get_byte_size();
   const Options& options = runtime_->options();
   const selector::DeviceCaps& device = runtime_->caps();
   const std::size_t limit = options.small_copy_limit.value_or(0);
   if (bytes == 0 || bytes > limit || !device.host_visible_memory || options.small_copies == SmallCopies::never)
-    return nullptr;
+    return CopyRoute::ordinary;
   // With unified memory there is no copy engine to get past.
   const bool automatic = options.small_copies != SmallCopies::always;
-  if (automatic && device.unified_memory) return nullptr;
+  if (automatic && device.unified_memory) return CopyRoute::ordinary;
 
   // Building and pinning take long, so they happen at the first small copy and not when one is urgent.
   if (!copy_kernel_) {
@@ -32,7 +33,13 @@ Stream::Staging* Stream::staging_for(std::size_t bytes) {
       staging_.push_back({buffer, {}});
     }
   }
-  if (automatic && !queue_.copy_engine_busy()) return nullptr;
+  if (!automatic) return CopyRoute::kernel;
+  // The driver is the same whatever capabilities the options mask.
+  return route_small_copy(direction, bytes, is_pinned(tensor.data()), runtime_->device().caps(),
+                          [&] { return copy_would_stall(queue_, direction); });
+}
+
+Stream::Staging* Stream::free_staging() {
   for (Staging& staging : staging_) {
     if (!staging.free_after || staging.free_after.done()) return &staging;
   }
@@ -50,7 +57,8 @@ void Stream::copy_by_kernel(const Buffer& from, const Buffer& to, std::size_t by
 
 void Stream::upload(const Tensor& tensor, const Buffer& to, std::size_t offset) {
   const std::size_t bytes = tensor.get_byte_size();
-  if (Staging* staging = offset == 0 ? staging_for(bytes) : nullptr) {
+  const bool by_kernel = offset == 0 && route_for(Direction::upload, tensor) == CopyRoute::kernel;
+  if (Staging* staging = by_kernel ? free_staging() : nullptr) {
     // A kernel may see stale data in a buffer that is still mapped, so it is mapped and unmapped every time.
     void* pointer = queue_.map(staging->buffer, bytes, true);
     std::memcpy(pointer, tensor.data(), bytes);
@@ -71,11 +79,16 @@ Buffer Stream::upload(const Tensor& tensor) {
 
 void Stream::download(const Buffer& from, const Tensor& tensor) {
   const std::size_t bytes = tensor.get_byte_size();
-  if (Staging* staging = staging_for(bytes)) {
+  const CopyRoute route = route_for(Direction::download, tensor);
+  if (Staging* staging = route == CopyRoute::kernel ? free_staging() : nullptr) {
     copy_by_kernel(from, staging->buffer, bytes, nullptr);
     void* pointer = queue_.map(staging->buffer, bytes, false);
     std::memcpy(tensor.data(), pointer, bytes);
     queue_.unmap(staging->buffer, pointer);
+  } else if (route == CopyRoute::staged) {
+    if (!pinned_) pinned_.emplace(*runtime_, queue_, *runtime_->options().small_copy_limit);
+    queue_.read(from, pinned_->data(), bytes).wait();
+    std::memcpy(tensor.data(), pinned_->data(), bytes);
   } else {
     queue_.read(from, tensor.data(), bytes).wait();
   }

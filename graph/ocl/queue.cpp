@@ -1,10 +1,9 @@
 #include "base/fail.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/transfers.hpp"
 
 namespace nibble::ocl {
 namespace {
-
-constexpr std::size_t large_transfer_bytes = 1 << 20;
 
 /// Every call into the driver reaches its object through this.
 template <class Handle>
@@ -21,21 +20,17 @@ std::uint64_t profiling_time(const Event& event, cl_profiling_info name) {
   return time;
 }
 
-/// Runs `enqueue(event)`, and has the device remember the transfer if it is large.
+/// Runs `enqueue(event)`, and keeps track of the transfer if it is large.
 template <class Enqueue>
-void transfer(Device::Handle& device, std::size_t bytes, Event event, std::string_view action, Enqueue enqueue) {
+void transfer(const Queue& queue, Direction direction, std::size_t bytes, Event event, std::string_view action,
+              Enqueue enqueue) {
   if (bytes < large_transfer_bytes) return check(enqueue(event ? &event.handle->event : nullptr), action);
   if (!event) event = new_event();
-  // A driver may do much of a transfer from pageable memory inside the call.
-  ++device.large_transfers_starting;
-  const cl_int status = enqueue(&event.handle->event);
-  if (status == CL_SUCCESS) {
-    const std::scoped_lock lock(device.mutex);
-    std::erase_if(device.large_transfers, [](const Event& earlier) { return earlier.done(); });
-    device.large_transfers.push_back(event);
-  }
-  --device.large_transfers_starting;
-  check(status, action);
+  require_own_driver();
+  track_transfer(queue, direction, [&] {
+    check(enqueue(&event.handle->event), action);
+    return event;
+  });
 }
 
 }  // namespace
@@ -99,7 +94,7 @@ void Queue::launch(const Kernel& kernel, const std::array<std::int64_t, 3>& grou
 
 void Queue::write(const Buffer& to, const void* from, std::size_t bytes, std::size_t offset) {
   if (bytes == 0) return;
-  transfer(device_->handle(), bytes, {}, "copy to the device", [&](cl::Event* event) {
+  transfer(*this, Direction::upload, bytes, {}, "copy to the device", [&](cl::Event* event) {
     return live(handle_).queue.enqueueWriteBuffer(to.handle->buffer, CL_FALSE, offset, bytes, from, nullptr, event);
   });
 }
@@ -107,7 +102,7 @@ void Queue::write(const Buffer& to, const void* from, std::size_t bytes, std::si
 Event Queue::read(const Buffer& from, void* to, std::size_t bytes, std::size_t offset) {
   if (bytes == 0) return marker();
   Event result = new_event();
-  transfer(device_->handle(), bytes, result, "copy from the device", [&](cl::Event* event) {
+  transfer(*this, Direction::download, bytes, result, "copy from the device", [&](cl::Event* event) {
     return live(handle_).queue.enqueueReadBuffer(from.handle->buffer, CL_FALSE, offset, bytes, to, nullptr, event);
   });
   return result;
@@ -139,6 +134,7 @@ void* Queue::map(const Buffer& buffer, std::size_t bytes, bool for_writing) {
                                                        for_writing ? CL_MAP_WRITE_INVALIDATE_REGION : CL_MAP_READ, 0,
                                                        bytes, nullptr, nullptr, &status);
   check(status, "map a buffer");
+  note_mapped(pointer, bytes);
   return pointer;
 }
 
@@ -185,6 +181,8 @@ void Queue::unmap(std::span<const Buffer* const> buffers, std::size_t inputs, st
 }
 
 void Queue::unmap(const Buffer& buffer, void* pointer) {
+  require_own_driver();
+  note_unmapped(pointer);
   check(live(handle_).queue.enqueueUnmapMemObject(buffer.handle->buffer, pointer), "unmap a buffer");
 }
 
@@ -205,14 +203,6 @@ void Queue::flush() { check(live(handle_).queue.flush(), "submit work to the dev
 void Queue::finish() {
   if (shared_) return marker().wait();
   check(live(handle_).queue.finish(), "finish the device's work");
-}
-
-bool Queue::copy_engine_busy() const {
-  Device::Handle& device = device_->handle();
-  if (device.large_transfers_starting > 0) return true;
-  const std::scoped_lock lock(device.mutex);
-  std::erase_if(device.large_transfers, [](const Event& transfer) { return transfer.done(); });
-  return !device.large_transfers.empty();
 }
 
 }  // namespace nibble::ocl

@@ -82,8 +82,7 @@ class Queue {
   void flush();
   void finish();
 
-  /// Whether a transfer of a megabyte or more, from any queue, may be holding the device's copy engine.
-  bool copy_engine_busy() const;
+  Device& device() const { return *device_; }
   const Handle& handle() const { return *handle_; }
 
  private:

@@ -4,7 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ocl/runtime.hpp"
+#include "graph/ocl/pinned.hpp"
+#include "graph/ocl/transfers.hpp"
 #include "nibble/tensor.hpp"
 
 namespace nibble::ocl {
@@ -75,8 +76,9 @@ class Stream {
     Event free_after;
   };
 
-  /// Staging memory if this copy should go by kernel and some is free; otherwise null.
-  Staging* staging_for(std::size_t bytes);
+  CopyRoute route_for(Direction direction, const Tensor& tensor);
+  /// Null if all is in use.
+  Staging* free_staging();
   void copy_by_kernel(const Buffer& from, const Buffer& to, std::size_t bytes, Event* event);
 
   std::shared_ptr<const Runtime> runtime_;
@@ -85,6 +87,7 @@ class Stream {
   std::multimap<const Program::Handle*, std::pair<Program, Kernel>> idle_kernels_;
   std::vector<Tensor> uploading_;
   std::vector<Staging> staging_;
+  std::optional<PinnedMemory> pinned_;
   std::optional<Kernel> copy_kernel_;
   std::int64_t kernel_copies_ = 0;
 };

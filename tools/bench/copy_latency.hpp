@@ -5,7 +5,7 @@
 
 namespace nibble::bench {
 
-/// The latency of a 51 KB copy in each direction, with pageable and pinned host memory and by each policy, alone and
+/// The latency of small copies in each direction, with pageable and pinned host memory and by each policy, alone and
 /// beside a 200 MB transfer.
 Report copy_latencies(const ocl::Runtime& runtime);
 
