@@ -4,6 +4,7 @@
 
 #include "base/files.hpp"
 #include "base/npy.hpp"
+#include "graph/ocl/kernel_dump.hpp"
 
 namespace nibble::graph {
 namespace {
@@ -19,16 +20,44 @@ void share_time(std::vector<ProfilingInfo>& entries, const std::vector<std::size
   }
 }
 
-/// A recording keeps the length that the KV cache had when it was made.
+}  // namespace
+
 std::int64_t traffic(const Task& task, std::int64_t cached_tokens) {
   std::vector<Operand> operands = task.operands;
+  // A recording keeps the length that the KV cache had when it was made.
   for (Operand& operand : operands) {
     if (operand && operand.producer->needs().source == Needs::Source::kv_cache) operand.shape[2] = cached_tokens;
   }
   return task.node->primitive->traffic(operands, task.shape);
 }
 
-}  // namespace
+void dump_sources(const std::filesystem::path& folder, std::span<const Task* const> tasks) {
+  if (folder.empty()) return;
+  std::map<std::string, std::pair<selector::Launch, std::vector<std::string>>> sources;
+  std::vector<std::string> stacked;
+  for (const Task* task : tasks) {
+    if (!task->choice) continue;
+    std::vector<std::string> own;
+    std::vector<std::string>& served = task->choice->selection.stacked ? stacked : own;
+    served.push_back(task->node->name);
+    for (const selector::Launch& launch : task->choice->plan.launches()) {
+      auto& users =
+          sources.try_emplace(ocl::dump_name(launch), launch, std::vector<std::string>{}).first->second.second;
+      users.insert(users.end(), served.begin(), served.end());
+    }
+    if (!task->choice->plan.items.empty()) served.clear();
+  }
+  for (const auto& [name, source] : sources) ocl::dump_kernel(folder, source.first, std::nullopt, source.second);
+}
+
+void share_stack_sources(std::span<const Task* const> tasks, std::span<NodeReport> reports) {
+  const NodeReport* last = nullptr;
+  for (std::size_t i = tasks.size(); i-- > 0;) {
+    if (!tasks[i]->choice->selection.stacked) continue;
+    if (reports[i].launches > 0) last = &reports[i];
+    if (reports[i].launches == 0 && last != nullptr) reports[i].sources = last->sources;
+  }
+}
 
 void dump_tensors(const Program& program, ocl::Stream& stream, const Task& task, std::int64_t inference) {
   const Node& node = *task.node;
@@ -45,6 +74,7 @@ std::vector<NodeReport> report_tasks(std::span<const Task* const> tasks) {
   std::vector<NodeReport> nodes;
   for (const Task* task : tasks)
     nodes.push_back(report_node(*task->node, task->shape, task->choice->selection, &task->choice->plan));
+  share_stack_sources(tasks, nodes);
   return nodes;
 }
 

@@ -1,5 +1,7 @@
 #include "graph/exec/recorder.hpp"
 
+#include "graph/exec/observers.hpp"
+
 namespace nibble::graph {
 
 using Source = Needs::Source;
@@ -54,6 +56,9 @@ void Recorder::bind_and_run() {
     if (task.choice) plans.push_back(&task.choice->plan);
   }
   program_.runtime()->build(plans);
+  std::vector<const Task*> tasks;
+  for (const Task& task : planned_) tasks.push_back(&task);
+  dump_sources(program_.runtime()->options().dump_dir, tasks);
 
   const std::size_t first = recording_.tasks.size();
   {

@@ -1,35 +1,21 @@
 #include "graph/exec/report.hpp"
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "graph/primitives/shapes.hpp"
+#include "graph/ocl/kernel_dump.hpp"
 #include "graph/primitives/weights.hpp"
 
 namespace nibble::graph {
 namespace {
-
-using Source = Needs::Source;
 
 constexpr std::string_view dump_start = "{\"inferences\": [";
 constexpr std::string_view dump_end = "\n]}\n";
 
 std::string dump(const nlohmann::ordered_json& json) {
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-/// The nodes of a loop's body start from `origins`, which then becomes the last of them.
-void append_body(std::vector<NodeReport>& reports, std::vector<NodeReport> body, std::set<std::size_t>& origins) {
-  const std::size_t first = reports.size();
-  for (NodeReport& node : body) {
-    for (std::size_t& input : node.inputs) input += first;
-    if (node.inputs.empty()) node.inputs.assign(origins.begin(), origins.end());
-    reports.push_back(std::move(node));
-  }
-  if (!body.empty()) origins = {reports.size() - 1};
 }
 
 }  // namespace
@@ -58,6 +44,11 @@ NodeReport report_selection(std::string_view primitive, const Shape& shape, cons
   if (plan != nullptr) {
     report.knobs = selector::to_string(selection.knobs());
     report.launches = std::ssize(plan->items);
+    for (const selector::Item& item : plan->items) {
+      const auto* launch = std::get_if<selector::Launch>(&item);
+      const std::string name = launch != nullptr ? ocl::dump_name(*launch) : "";
+      if (launch != nullptr && std::ranges::count(report.sources, name) == 0) report.sources.push_back(name);
+    }
   }
   for (const selector::Candidate& candidate : selection.candidates) {
     report.candidates.push_back({std::string(candidate.kernel),
@@ -85,33 +76,6 @@ NodeReport report_node(const Node& node, const Shape& shape, const selector::Sel
   }
   report.details = join(details);
   return report;
-}
-
-std::vector<NodeReport> report_nodes(const Program& program) {
-  std::vector<NodeReport> reports;
-  // For each node, the reported nodes that its elements come from: itself, or those behind a view.
-  std::vector<std::set<std::size_t>> origins(program.nodes().size());
-  for (const Node* node : program.nodes()) {
-    std::set<std::size_t>& own = origins[node->index];
-    for (std::size_t i = 0; i < node->inputs.size() && program.placement(*node).runs_on_device(); ++i) {
-      const Value input = node->inputs[i];
-      if (input && node->primitive->use_of(i) == Primitive::Use::data)
-        own.insert(origins[input->index].begin(), origins[input->index].end());
-    }
-    const Source source = node->primitive->needs().source;
-    if (source == Source::loop_variable || source == Source::loop_stack) own = origins[node->inputs[0]->index];
-    if (source == Source::loop) append_body(reports, report_nodes(*program.body(*node)), own);
-    if (!program.has_kernels(*node)) continue;
-    if (!node->shape) fail("the rank of '{}' depends on the inputs; give their shapes", node->name);
-    const std::vector<Operand> in = node->operands();
-    if (element_count(*node->shape) == 0 || node->primitive->is_view(in, *node->shape)) continue;
-    const selector::Selection selection = program.select(*node, in, *node->shape);
-    const auto plan = is_concrete(*node->primitive, in, *node->shape) ? std::optional(selection.plan()) : std::nullopt;
-    reports.push_back(report_node(*node, *node->shape, selection, plan ? &*plan : nullptr));
-    reports.back().inputs.assign(own.begin(), own.end());
-    own = {reports.size() - 1};
-  }
-  return reports;
 }
 
 std::string report_batching(const Graph& graph) {
@@ -144,7 +108,8 @@ std::string to_json(const std::vector<NodeReport>& nodes) {
                   {"shape", node.shape},
                   {"knobs", node.knobs},
                   {"launches", node.launches},
-                  {"candidates", candidates}});
+                  {"candidates", candidates},
+                  {"sources", node.sources}});
   }
   return text + "]}";
 }

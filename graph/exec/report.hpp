@@ -17,9 +17,6 @@ NodeReport report_selection(std::string_view primitive, const Shape& shape, cons
 NodeReport report_node(const Node& node, const Shape& shape, const selector::Selection& selection,
                        const selector::Plan* plan);
 
-/// What would be chosen for each node that runs a kernel, from what is known before inference.
-std::vector<NodeReport> report_nodes(const Program& program);
-
 /// Explanation::batching.
 std::string report_batching(const Graph& graph);
 

@@ -6,10 +6,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
-#include "base/files.hpp"
 #include "base/parallel.hpp"
 #include "cl_kernels/sources.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/kernel_dump.hpp"
 #include "graph/ocl/sm_90a.hpp"
 
 namespace nibble::ocl {
@@ -29,14 +29,6 @@ bool host_has_room_for(std::size_t bytes) {
   void* const room =
       mmap(nullptr, bytes + for_the_compiler, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return room != MAP_FAILED && munmap(room, bytes + for_the_compiler) == 0;
-}
-
-void dump(const std::filesystem::path& folder, const selector::Launch& launch, const std::string& log) {
-  if (folder.empty()) return;
-  const std::string stem =
-      (folder / "kernels" / launch.source).string() + "-" + digest(memory_key(launch)).substr(0, 8);
-  write_file(stem + ".cl", full_source(launch));
-  write_file(stem + ".log", log);
 }
 
 }  // namespace
@@ -118,7 +110,7 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
   status = program.build(device.device, options.c_str());
   check(program.getBuildInfo(device.device, CL_PROGRAM_BUILD_LOG, &log), "read a build log");
   if (status != CL_SUCCESS) {
-    dump(options_.dump_dir, launch, log);
+    dump_kernel(options_.dump_dir, launch, log);
     fail("the kernel {} does not build on {} (status {}):\n{}", launch.source, caps_.name, status, log);
   }
   std::string binary = disk_.enabled() || launch.needs_sm_90a ? binary_of(program) : "";
@@ -127,13 +119,13 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
     binary = retarget_to_sm_90a(std::move(binary)).value_or("");
     const auto retargeted = binary.empty() ? std::nullopt : from_binary(device, binary, options, log);
     if (!retargeted) {
-      dump(options_.dump_dir, launch, log);
+      dump_kernel(options_.dump_dir, launch, log);
       fail("the kernel {} does not build for sm_90a on {}:\n{}", launch.source, caps_.name, log);
     }
     program = *retargeted;
   }
   if (!binary.empty()) disk_.store(key, binary);
-  dump(options_.dump_dir, launch, log);
+  dump_kernel(options_.dump_dir, launch, log);
   return {std::make_shared<Program::Handle>(Program::Handle{program, launch.source, log})};
 }
 
@@ -179,7 +171,7 @@ void Runtime::build(std::span<const selector::Plan* const> plans) const {
   std::mutex progress_mutex;
   std::size_t done = 0;
   parallel_for(missing.size(), worker_count(missing.size(), 8), [&](std::size_t job, std::size_t /*worker*/) {
-    dump(options_.dump_dir, *missing[job], program(*missing[job]).handle->log);
+    dump_kernel(options_.dump_dir, *missing[job], program(*missing[job]).handle->log);
     const std::scoped_lock lock(progress_mutex);
     if (options_.progress) options_.progress("Building kernels", ++done, missing.size());
   });

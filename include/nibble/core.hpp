@@ -32,10 +32,14 @@ class Core {
   CompiledModel compile_model(const std::filesystem::path& model, const std::string& device = {},
                               const Options& options = {}) const;
 
-  /// The kernels that would run for inputs of these shapes; inputs that are left out stay dynamic. It loads no weights.
+  /// The kernels that would run for inputs of these shapes; inputs that are left out stay dynamic, unless they
+  /// follow from a language model's `input_ids`. It loads no weights.
   /// `device` may also be a .json file that describes a device, which need not be present.
   Explanation explain(const std::filesystem::path& model, const std::string& device = {}, const Options& options = {},
                       const std::map<std::string, Shape>& shapes = {}) const;
+  /// The same for a step of a language model, as an Engine runs it.
+  Explanation explain_step(const std::filesystem::path& model, const ExplainedStep& step,
+                           const std::string& device = {}, const Options& options = {}) const;
 };
 
 }  // namespace nibble

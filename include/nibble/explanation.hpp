@@ -32,6 +32,40 @@ struct NodeReport {
   std::string knobs;
   std::int64_t launches = 0;
   std::vector<CandidateReport> candidates;
+  /// The NAME of each `kernels/NAME.cl` under Options::dump_dir that it runs. They too need known shapes.
+  std::vector<std::string> sources = {};
+  /// What it must read and write. Only Core's explanations have it.
+  std::int64_t bytes = 0;
+};
+
+/// A step of an Engine with one request: one token decodes, and more are a prefill.
+struct ExplainedStep {
+  std::int64_t tokens = 1;
+  /// The tokens that the KV cache holds already.
+  std::int64_t past = 0;
+};
+
+/// Something that runs on a slower kernel, or in more launches, than the device allows.
+struct SlowPath {
+  std::string what, why;
+  /// The option of the exporter or of Nibble that would change it; empty if there is none.
+  std::string remedy;
+  /// Empty if it concerns the whole model.
+  std::vector<std::string> nodes = {};
+};
+
+/// What Core's explanations know of the inference as a whole.
+struct InferenceSummary {
+  /// Its step or its input shapes, in words.
+  std::string inference;
+  std::string tier;
+  /// Nodes whose shapes are not known have no launches or bytes, and a loop's body counts once.
+  std::int64_t unplanned_nodes = 0;
+  bool has_loops = false;
+  std::int64_t weight_bytes = 0, kv_bytes_per_token = 0;
+  /// The most intermediate results at one time; 0 unless all shapes are known.
+  std::int64_t working_bytes = 0;
+  std::vector<SlowPath> slow_paths;
 };
 
 /// The nodes that run kernels, in order.
@@ -40,7 +74,11 @@ struct Explanation {
   std::vector<NodeReport> nodes;
   /// For a language model: whether an Engine's requests share steps or take turns, and why.
   std::string batching = {};
+  InferenceSummary summary = {};
 
+  /// One screen: the totals, what is off the tuned path, and the nodes with those of one kind folded.
+  std::string to_summary() const;
+  /// Every node with all its candidates.
   std::string to_table() const;
   /// The format of Options::dump_selection, with one inference.
   std::string to_json() const;

@@ -2,9 +2,8 @@
 
 #include <future>
 
-#include "base/fail.hpp"
-#include "base/files.hpp"
 #include "src/ir/reader.hpp"
+#include "src/plugin/explain.hpp"
 #include "src/plugin/impl.hpp"
 #include "src/plugin/settings.hpp"
 
@@ -15,18 +14,6 @@ std::vector<PortInfo> describe_ports(const std::vector<graph::Port>& ports) {
   std::vector<PortInfo> result;
   for (const graph::Port& port : ports) result.push_back({port.names, port.type, port.node->shape});
   return result;
-}
-
-selector::DeviceCaps described_device(const std::string& device) {
-  if (!device.ends_with(".json")) return find_device(device).caps();
-  const std::string description = read_file(device);
-  selector::DeviceCaps defaults;
-  defaults.max_allocation = defaults.global_memory = std::int64_t{1} << 32;
-  try {
-    return with_overrides(defaults, description);
-  } catch (const Error& error) {
-    fail("cannot use {}: {}", device, error.what());
-  }
 }
 
 }  // namespace
@@ -62,14 +49,12 @@ CompiledModel Core::compile_model(const std::filesystem::path& model, const std:
 
 Explanation Core::explain(const std::filesystem::path& model, const std::string& device, const Options& options,
                           const std::map<std::string, Shape>& shapes) const {
-  const Options completed = complete(options);
-  selector::DeviceCaps caps = described_device(device);
-  if (!completed.device_caps.empty()) caps = with_overrides(caps, completed.device_caps);
-  graph::Program program(ir::read_model(model), caps, completed);
-  program.assume_shapes(shapes);
-  Explanation explanation{caps.name, report_nodes(program), report_batching(program.graph())};
-  if (!completed.dump_selection.empty()) write_file(completed.dump_selection, explanation.to_json());
-  return explanation;
+  return nibble::explain(model, device, options, {shapes});
+}
+
+Explanation Core::explain_step(const std::filesystem::path& model, const ExplainedStep& step, const std::string& device,
+                               const Options& options) const {
+  return nibble::explain(model, device, options, {.step = step});
 }
 
 const std::vector<PortInfo>& CompiledModel::inputs() const { return impl_->inputs; }

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <random>
 
+#include "graph/exec/forecast.hpp"
 #include "graph/exec/report.hpp"
 #include "src/ir/layer.hpp"
 #include "src/ir/reader.hpp"
@@ -77,7 +78,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       std::ranges::replace(shape, dynamic, static_cast<std::int64_t>(size % 7));
     }
     program.assume_shapes(shapes);
-    graph::to_json(graph::report_nodes(program));
+    graph::to_json(graph::report_nodes(graph::forecast(program)));
   } catch (const Error&) {
     // A refusal is a right answer.
   }

@@ -109,7 +109,7 @@ TEST_F(Cli, ExplainNeedsOnlyADescriptionOfTheDevice) {
                   "OCL_ICD_VENDORS=" + quoted(scratch_folder()))
         .out;
   };
-  EXPECT_THAT(explain(""), AllOf(HasSubstr("* fc_tiled_subgroups"), HasSubstr("the row count is not known yet")));
+  EXPECT_THAT(explain("--all"), AllOf(HasSubstr("* fc_tiled_subgroups"), HasSubstr("the row count is not known yet")));
   const Json node = Json::parse(explain("--shape x=1,192 --json")).at("inferences").at(0).at("nodes").at(0);
   EXPECT_EQ(node.at("kernel"), "fc_gemv_subgroups");
   EXPECT_EQ(node.at("weights_layout"), "os_iyx_osv16");
@@ -141,18 +141,27 @@ TEST_F(Cli, BenchTakesBenchmarkAppsOptionsAndWritesATrace) {
   const Json report = Json::parse(outcome.out);
   EXPECT_EQ(report.at("latency").at("iterations"), 3);
   EXPECT_EQ(report.at("nodes").at(0).at("bytes"), 96 + 4 + 4 * 192 + 4);
+  EXPECT_GE(report.at("profile_samples"), 5);
+  EXPECT_GE(report.at("nodes").at(0).at("spread_us"), 0);
   EXPECT_EQ(Json::parse(read_file(out / "trace.json")).at("traceEvents").at(0).at("ph"), "X");
 }
 
-TEST_F(Cli, TuneStoresWinnersThatTheSelectorThenTakes) {
+TEST_F(Cli, TuneKeepsOnlyWhatWinsAndPrintsItsGain) {
   const std::string common = fmt::format("{} --json --cache-dir {}", quoted(model), quoted(out));
   const Outcome outcome = nibble("tune " + common);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  const Json stored = Json::parse(read_file(Json::parse(outcome.out).at("stored_in").get<std::string>()));
+  const Json report = Json::parse(outcome.out);
+  const Json stored = Json::parse(read_file(report.at("stored_in").get<std::string>()));
+  for (const Json& row : report.at("results")) {
+    const double gain = row.at("default_us").get<double>() - row.at("best_us").get<double>();
+    EXPECT_EQ(stored.at("kernels").contains(row.at("problem")), row.at("kept").get<bool>());
+    EXPECT_TRUE(row.at("kept") ? gain > row.at("noise_us") : gain == 0) << row;
+  }
+  EXPECT_EQ(report.at("gain").at(0).at("rows"), 1);
+  EXPECT_GE(report.at("gain").at(0).at("speedup"), 1);
   const Json node =
       Json::parse(nibble("explain --shape x=1,192 " + common).out).at("inferences").at(0).at("nodes").at(0);
-  EXPECT_EQ(node.at("weights_layout"), stored.at("layouts").front());
-  EXPECT_THAT(node.at("candidates").dump(), HasSubstr("was faster when tuned"));
+  for (const Json& layout : stored.at("layouts")) EXPECT_EQ(node.at("weights_layout"), layout);
 }
 
 TEST_F(Cli, BenchReportsASyntheticModel) {

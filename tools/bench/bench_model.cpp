@@ -133,7 +133,19 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
       row["share_of_ceiling"] =
           row["bytes_per_token"].get<double>() * row["decode_tokens_per_s"].get<double>() / ceiling;
   }
-  if (given.per_node) add_profile(report, request.get_profiling_info(), ceiling);
+  const auto profile_again = [&] {
+    if (generator) {
+      // The prompt is still in the KV cache, and the last step decodes.
+      GenerationOptions two = given.generation;
+      two.max_new_tokens = 2;
+      generator->generate(random_tokens(model, given.contexts.back()), two);
+      return generator->request().get_profiling_info();
+    }
+    request.reset_state();
+    request.infer();
+    return request.get_profiling_info();
+  };
+  if (given.per_node) add_profile(report, profile_again, ceiling);
   if (!given.trace.empty()) write_trace(given.trace, request.get_profiling_info());
   // Its pages may be all that a bounded KV cache has.
   if (generator) generator->reset();

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <set>
 
@@ -13,7 +14,9 @@
 #include "graph/exec/report.hpp"
 #include "nibble/core.hpp"
 #include "src/ir/import.hpp"
+#include "src/plugin/explain.hpp"
 #include "src/plugin/impl.hpp"
+#include "src/plugin/settings.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/shapes.hpp"
 
@@ -123,11 +126,18 @@ void run(const Settings& settings, const std::filesystem::path& path, const std:
 void generate(const Settings& settings, const std::filesystem::path& path, const std::string& ids,
               const GenerationOptions& options) {
   const std::vector<std::int64_t> prompt = parse_integers(ids, "--ids");
-  const CompiledModel model = Core().compile_model(path, settings.device, settings.options);
+  // Kernels are still built after the first token, and their bar would erase its line.
+  std::atomic<bool> line_is_open = false;
+  Options muted = settings.options;
+  muted.progress = [&](std::string_view stage, std::size_t done, std::size_t total) {
+    if (!line_is_open && settings.options.progress) settings.options.progress(stage, done, total);
+  };
+  const CompiledModel model = Core().compile_model(path, settings.device, muted);
   if (const graph::Graph& graph = model.impl().program->graph(); !graph.step_rules.cannot_cut.empty())
     fmt::print(stderr, "nibble: {}\n", printable(graph::report_batching(graph)));
   const char* separator = "";
   const Generation result = Generator(model).generate(prompt, options, [&](std::int64_t token) {
+    line_is_open = !settings.json;
     if (!settings.json) fmt::print("{}{}", std::exchange(separator, ","), token);
     return std::fflush(stdout) == 0;
   });
@@ -145,12 +155,27 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
                times[0], speed);
 }
 
-void explain(const Settings& settings, const std::filesystem::path& model, const std::vector<std::string>& shapes,
-             bool dot) {
-  std::map<std::string, Shape> parsed;
-  for (const std::string& text : shapes) parsed.merge(bench::parse_shapes(text));
-  const Explanation explanation = Core().explain(model, settings.device, settings.options, parsed);
-  fmt::print("{}", dot ? explanation.to_dot() : settings.json ? explanation.to_json() : explanation.to_table());
+void explain(const Settings& settings, const std::filesystem::path& model, const ExplainSettings& given) {
+  constexpr std::int64_t usual_context = 512;
+  Question question;
+  for (const std::string& text : given.shapes) question.shapes.merge(bench::parse_shapes(text));
+  const bool asked = given.decode || given.prefill || given.context;
+  // A summary of unknown shapes would say little.
+  question.step_is_optional = !asked && given.shapes.empty() && !given.all && !given.dot && !settings.json;
+  if (asked || question.step_is_optional)
+    question.step = {given.prefill.value_or(1), given.context.value_or(given.prefill ? 0 : usual_context)};
+  const Explanation explanation = nibble::explain(model, settings.device, settings.options, question);
+  if (given.dot || settings.json) {
+    fmt::print("{}", given.dot ? explanation.to_dot() : explanation.to_json());
+  } else {
+    fmt::print("{}", given.all ? explanation.to_table() : explanation.to_summary());
+  }
+  if (const std::int64_t left_out = explanation.summary.unplanned_nodes;
+      left_out > 0 && !complete(settings.options).dump_dir.empty())
+    fmt::print(stderr,
+               "nibble: the sources of {} nodes are not dumped, since their shapes are not known: give --shape, "
+               "--decode or --prefill\n",
+               left_out);
 }
 
 void announce_device(const std::string& device) {

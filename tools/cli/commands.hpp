@@ -16,8 +16,16 @@ void run(const Settings& settings, const std::filesystem::path& model, const std
          const std::filesystem::path& output_dir);
 void generate(const Settings& settings, const std::filesystem::path& model, const std::string& ids,
               const GenerationOptions& options);
-void explain(const Settings& settings, const std::filesystem::path& model, const std::vector<std::string>& shapes,
-             bool dot);
+
+struct ExplainSettings {
+  /// Each is NAME=1,2,3.
+  std::vector<std::string> shapes;
+  bool decode = false;
+  std::optional<std::int64_t> prefill, context;
+  bool all = false, dot = false;
+};
+
+void explain(const Settings& settings, const std::filesystem::path& model, const ExplainSettings& given);
 
 /// Says on stderr which device will be used.
 void announce_device(const std::string& device);

@@ -19,8 +19,9 @@ constexpr int wrong_usage = 2;
 struct Arguments {
   cli::Settings settings;
   std::string precision, small_copies, kv_cache_type, model, output_dir, ids;
-  bool no_fusion = false, dot = false, kernels = false, check = false, no_check = false;
-  std::vector<std::string> inputs, shapes;
+  bool no_fusion = false, kernels = false, check = false, no_check = false;
+  std::vector<std::string> inputs;
+  cli::ExplainSettings explain;
   cli::SyntheticSettings synthetic;
   bench::ModelSettings bench;
   bench::KernelSettings kernel_bench;
@@ -125,12 +126,33 @@ void define_bench(CLI::App& app, Arguments& a) {
   command->add_flag("--no-check", a.no_check);
   command->add_flag("--beside-loading", a.bench.beside_loading,
                     "Also time tokens while another copy of the model loads");
-  command->add_flag("--pc", a.bench.per_node, "Show each node's kernel, time, bytes and share of the ceiling");
+  command->add_flag("--pc", a.bench.per_node,
+                    "Show each node's kernel, median time and spread, bytes and share of the ceiling");
   command->add_option("--trace", a.bench.trace, "Write the last inference as a Chrome trace");
   command->callback([&a] {
     if (a.model.empty() && a.synthetic.name.empty() && !a.kernels)
       throw CLI::RequiredError("MODEL, --synthetic or --kernels");
   });
+}
+
+void define_explain(CLI::App& app, Arguments& a) {
+  CLI::App* command = add_command(
+      app, a, "explain",
+      "Show the kernels that a model gets, and what is off the tuned path; --device may be a .json description");
+  CLI::Option* shape =
+      command->add_option("--shape", a.explain.shapes, "NAME=1,1,3584; may be repeated")->allow_extra_args(false);
+  CLI::Option* decode =
+      command->add_flag("--decode", a.explain.decode, "A language model's step of one token; the summary's default")
+          ->excludes(shape);
+  const CLI::Range lengths(1, 1 << 22);
+  command->add_option("--prefill", a.explain.prefill, "Its step for a prompt of so many tokens")
+      ->check(lengths)
+      ->excludes(shape, decode);
+  command->add_option("--context", a.explain.context, "The tokens before that step; default: 512, or 0 with --prefill")
+      ->check(CLI::Range(0, 1 << 22))
+      ->excludes(shape);
+  command->add_flag("--all", a.explain.all, "List every node, and why each other kernel lost");
+  command->add_flag("--dot", a.explain.dot, "Print a Graphviz graph")->excludes("--json");
 }
 
 void define_commands(CLI::App& app, Arguments& a) {
@@ -156,11 +178,7 @@ void define_commands(CLI::App& app, Arguments& a) {
       ->allow_extra_args(false);
   add_generation_options(*generate, a.bench.generation);
 
-  CLI::App* explain = add_command(
-      app, a, "explain", "Show the fusions and each node's kernel choice; --device may be a .json description");
-  explain->add_option("--shape", a.shapes, "NAME=1,1,3584; may be repeated")->allow_extra_args(false);
-  explain->add_flag("--dot", a.dot, "Print a Graphviz graph")->excludes("--json");
-
+  define_explain(app, a);
   define_bench(app, a);
   add_command(app, a, "tune", "Measure a model's kernel candidates on this device, and store the winners");
 }
@@ -183,7 +201,7 @@ void execute(const std::string& command, Arguments& a) {
   if (!a.small_copies.empty()) options.small_copies = parse_small_copies(a.small_copies);
   if (!a.kv_cache_type.empty()) options.kv_cache_type = parse_kv_cache_type(a.kv_cache_type);
   if (a.no_fusion) options.fusion = false;
-  if (command == "explain") return cli::explain(a.settings, a.model, a.shapes, a.dot);
+  if (command == "explain") return cli::explain(a.settings, a.model, a.explain);
 
   options.progress = cli::progress_bar();
   // A benchmark names its device in the report, and counts opening it as part of the load.
