@@ -23,31 +23,24 @@ INLINE float gumbel(ulong stream, int token) {
   return -log(-log1p(-uniform));
 }
 
-// A candidate is its key above its inverted token, so the best is the largest.
 INLINE ulong candidate(float logit, int token, Settings settings) {
   if (settings.random) {
     const ulong stream = mix_bits(mix_bits(upsample(settings.seed_high, settings.seed_low)) + settings.position);
     logit = logit * settings.inverse_temperature + gumbel(stream, token);
   }
-  return upsample(key_of(logit), ~(uint)token);
-}
-
-INLINE ulong group_best(ulong own, local ulong* shared) {
-  shared[get_local_id(0)] = own;
-  barrier(CLK_LOCAL_MEM_FENCE);
-  for (int step = GROUP_SIZE / 2; step > 0; step /= 2) {
-    if (get_local_id(0) < step) shared[get_local_id(0)] = own = max(own, shared[get_local_id(0) + step]);
-    barrier(CLK_LOCAL_MEM_FENCE);
-  }
-  return own;
+  return rank_of(logit, token);
 }
 
 // One item writes the token, once all work-groups have been through the logits.
-INLINE void announce(ulong best, global uchar* seen, global State* state, Settings settings, global int* drawn) {
+INLINE void announce(ulong best, Row row, global State* state, Settings settings, global int* drawn) {
   const int token = observe(&state->has_nan)          ? NAN_LOGIT
                     : best >> 32 <= key_of(-INFINITY) ? ALL_RULED_OUT
-                                                      : ~(uint)best;
+                                                      : token_of(best);
   drawn[settings.token_slot] = token;
-  if (token >= 0 && settings.penalty != 1.0f) seen[token] = 1;
   publish(&state->has_nan, 0);
+  if (token < 0) return;
+  const bool first = settings.presence_penalty != 0.0f && !(row.seen[token] & IN_ANSWER);
+  if (settings.offset_slot >= 0)
+    row.offsets[token] -= settings.frequency_penalty + (first ? settings.presence_penalty : 0.0f);
+  if (settings.penalty != 1.0f || first) row.seen[token] |= IN_TEXT | IN_ANSWER;
 }

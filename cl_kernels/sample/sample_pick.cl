@@ -8,7 +8,7 @@ KERNEL sample_pick(DRAW_ARGUMENTS) {
   const uint lowest = observe(&state->lowest_kept);
   ulong best = 0;
   FOR_TOKENS(token) {
-    const float logit = penalised(logits, seen, settings, token);
+    const float logit = adjusted(row, settings, token);
     if (isnan(logit)) publish(&state->has_nan, 1);
     if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings));
   }
@@ -24,6 +24,6 @@ KERNEL sample_pick(DRAW_ARGUMENTS) {
   }
   best = group_best(best, shared);
   if (!last || get_local_id(0) != 0) return;
-  announce(best, seen, state, settings, drawn);
+  announce(best, row, state, settings, drawn);
   publish(&state->lowest_kept, 0);
 }

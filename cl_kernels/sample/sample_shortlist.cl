@@ -1,4 +1,4 @@
-// Draws a token under a small top-k, and top-p. Ties with the last token kept are kept too.
+// Draws a token under a small top-k, top-p and min-p. Ties with the last token kept are kept too.
 //
 // No token below the k-th highest of the work-groups' tops can be kept, and seldom are many more than k above it. Those
 // go on a list, on which the last work-group does the rest. If they do not fit it goes through all tokens, slowly.
@@ -6,8 +6,7 @@
 #include "sample_draw.h"
 
 typedef struct {
-  global const float* logits;
-  global const uchar* seen;
+  Row row;
   Settings settings;
   float top;
   int count;
@@ -29,8 +28,8 @@ INLINE ulong measure(Tokens tokens, uint lowest, bool by_weight) {
   }
   KEEP_LOOP
   for (int i = 0; i < tokens.settings.vocabulary; ++i) {
-    const uint2 token = key_and_weight(tokens, penalised(tokens.logits, tokens.seen, tokens.settings, i));
-    sum += token.x < lowest ? 0 : by_weight ? token.y : 1;
+    const float logit = adjusted(tokens.row, tokens.settings, i);
+    if (key_of(logit) >= lowest) sum += by_weight ? key_and_weight(tokens, logit).y : 1;
   }
   return sum;
 }
@@ -70,7 +69,7 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   }
   top = group_max(top, floats), bound = group_max(bound, floats);
   FOR_SCATTERED_TOKENS(token) {
-    const float logit = penalised(logits, seen, settings, token);
+    const float logit = adjusted(row, settings, token);
     if (isnan(logit)) publish(&state->has_nan, 1);
     const uint place = logit >= bound && logit > -INFINITY ? atomic_inc(&state->listed) : LIST_ROOM;
     if (place < LIST_ROOM)
@@ -79,7 +78,7 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   const bool last = arrives_last(counter, GROUPS, &flag);
   if (!last) return;
 
-  const Tokens tokens = {logits, seen, settings, top, observe(&state->listed), list};
+  const Tokens tokens = {row, settings, top, observe(&state->listed), list};
   const bool listed = tokens.count <= LIST_ROOM;
   for (int i = item; listed && i < tokens.count; i += GROUP_SIZE)
     list[i] = key_and_weight(tokens, as_float(observe(state->list + 2 * i + 1)));
@@ -88,15 +87,16 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
     const ulong wanted = convert_ulong_sat(settings.top_p * measure(tokens, lowest, true));
     lowest = max(lowest, threshold(tokens, max(wanted, 1ul), true, &word));
   }
+  lowest = max(lowest, min_p_key(settings, top));
 
   ulong best = 0;
   for (int i = item; i < (listed ? tokens.count : settings.vocabulary); i += GROUP_SIZE) {
     const int token = listed ? observe(state->list + 2 * i) : i;
-    const float logit = penalised(logits, seen, settings, token);
+    const float logit = adjusted(row, settings, token);
     if (key_of(logit) >= lowest) best = max(best, candidate(logit, token, settings));
   }
   best = group_best(best, shared);
   if (item != 0) return;
-  announce(best, seen, state, settings, drawn);
+  announce(best, row, state, settings, drawn);
   publish(&state->listed, 0);
 }

@@ -20,7 +20,7 @@ KERNEL sample_threshold(SAMPLE_ARGUMENTS) {
   barrier(CLK_LOCAL_MEM_FENCE);
   FOR_TOKENS(token) {
     if (!searches) break;
-    const float logit = penalised(logits, seen, settings, token);
+    const float logit = adjusted(row, settings, token);
     const uint key = key_of(logit);
     if (key < lowest || (ulong)(key ^ prefix) >> (SHIFT + DIGIT_BITS) != 0) continue;
     const uint weight =

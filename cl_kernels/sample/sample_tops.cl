@@ -5,7 +5,7 @@ KERNEL sample_tops(SAMPLE_ARGUMENTS) {
   local float shared[SUBGROUPS];
   BEGIN_DRAW;
   float top = -INFINITY;
-  FOR_SCATTERED_TOKENS(token) top = fmax(top, penalised(logits, seen, settings, token));
+  FOR_SCATTERED_TOKENS(token) top = fmax(top, adjusted(row, settings, token));
   top = group_max(top, shared);
   if (get_local_id(0) == 0) state->partials[get_group_id(0)] = as_uint(top);
 }

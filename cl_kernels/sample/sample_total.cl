@@ -22,7 +22,7 @@ KERNEL sample_total(SAMPLE_ARGUMENTS) {
   float2 own = (float2)(-INFINITY, 0.0f);
   FOR_TOKENS(token) {
     if (settings.top_p >= 1.0f) break;
-    const float logit = penalised(logits, seen, settings, token);
+    const float logit = adjusted(row, settings, token);
     if (key_of(logit) >= max(1u, state->lowest_kept)) own = include(own, logit * settings.inverse_temperature, 1.0f);
   }
   own = combine(own, shared);

@@ -23,6 +23,9 @@ struct EngineOptions {
 
 using RequestId = std::int64_t;
 
+/// The tokens that may come next: token t if bit t % 32 of word t / 32 is set. It has just enough words for the logits.
+using TokenMask = std::span<const std::uint32_t>;
+
 /// News of one request: a token, its end, or both. Each request ends exactly once.
 struct EngineEvent {
   enum class End : std::uint8_t { length, stop_token, cancelled, failed };
@@ -34,6 +37,9 @@ struct EngineEvent {
   std::int64_t cached_tokens = 0;
   /// With End::failed, the Error.
   std::exception_ptr error = {};
+  /// If the options ask for them: the token's, and in the request's first event the prompt's.
+  std::optional<TokenLogprobs> logprobs = {};
+  std::vector<TokenLogprobs> prompt_logprobs = {};
 };
 
 struct EngineStatistics {
@@ -44,8 +50,11 @@ struct EngineStatistics {
   /// The model's KV cache, of which other engines and requests may hold some. A page has 32 tokens of all layers with
   /// one kind of window, and is either used by a sequence, cached for later prompts, or free.
   std::int64_t used_pages = 0, cached_pages = 0, free_pages = 0, kv_cache_bytes = 0;
-  /// The host's time in `step`: handing the model's kernels to the driver, waiting for the device, and all the rest.
+  /// The host's time in `step`: handing the model's kernels to the driver, waiting for the device or for masks, and all
+  /// the rest.
   double launch_seconds = 0, wait_seconds = 0, host_seconds = 0;
+  /// The rows that were computed in vain, because their request's mask came too late for the step.
+  std::int64_t late_masks = 0;
 };
 
 /// Generates for many requests at once on a stateful language model, by continuous batching. They join and leave at any
@@ -64,12 +73,19 @@ class Engine {
 
   /// Fails at once on bad options, and on a prompt that the KV cache could never hold. An answer that outgrows
   /// Options::kv_cache_tokens all by itself ends with End::length.
-  RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options = {});
+  ///
+  /// With `allowed`, the mask for its first token, the request is constrained: after each token it needs an `allow`.
+  RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options = {}, TokenMask allowed = {});
+  /// Gives a constrained request the mask for the token after the last one that `step` has returned. The model does not
+  /// wait for it, and other requests only for as long as that costs them nothing: then this one sits out until it
+  /// comes. One that has ended is left alone.
+  void allow(RequestId request, TokenMask allowed);
   /// The next `step` ends the request, and what it has computed stays cached. One that has ended is left alone.
   void cancel(RequestId request);
 
   /// Waits for one step, with the next queued behind it, and returns what has happened. That is nothing for a step in
-  /// the middle of a prompt. A failure ends the requests that it concerns, and is not thrown.
+  /// the middle of a prompt, or after a short wait if all requests lack their masks. A failure ends the requests that
+  /// it concerns, and is not thrown.
   std::vector<EngineEvent> step();
   /// Whether every request's end has been returned, and the device has nothing left to do.
   bool idle() const;

@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "nibble/compiled_model.hpp"
@@ -27,6 +30,28 @@ struct GenerationOptions {
 
   /// The most prompt tokens in one inference, which bounds the working memory.
   std::int64_t prefill_chunk = 512;
+
+  /// After top-k and top-p, only tokens with at least this share of the most likely one's probability can be drawn.
+  float min_p = 0;
+  /// Subtracted from the logit of a token that is in the answer: the first once, the second for each time it is there.
+  float presence_penalty = 0, frequency_penalty = 0;
+  /// Added to these tokens' logits, after the repetition penalty. Minus infinity rules a token out.
+  std::map<std::int64_t, float> logit_bias = {};
+  /// No stop token is drawn until the answer has this many others.
+  std::int64_t min_new_tokens = 0;
+
+  /// Asks for the TokenLogprobs of the answer's tokens, with this many of the most likely ones, up to 20.
+  std::optional<std::int64_t> logprobs = {};
+  /// The same for the prompt's tokens but the first. Such a prompt takes nothing from the KV cache.
+  std::optional<std::int64_t> prompt_logprobs = {};
+};
+
+/// The model's own natural log probabilities at one place in a text, which no option or mask changes.
+struct TokenLogprobs {
+  std::int64_t token = 0;
+  float logprob = 0;
+  /// The most likely tokens with theirs, the likeliest first.
+  std::vector<std::pair<std::int64_t, float>> top = {};
 };
 
 struct Generation {
@@ -38,6 +63,8 @@ struct Generation {
   std::vector<double> times;
   /// How many of the prompt's tokens were in the KV cache already.
   std::int64_t reused_tokens = 0;
+  /// Empty unless the options ask for them.
+  std::vector<TokenLogprobs> logprobs = {}, prompt_logprobs = {};
 };
 
 /// Generates for one sequence of a stateful language model: an Engine with one request, behind a blocking call. One

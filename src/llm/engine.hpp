@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <condition_variable>
 
 #include "src/llm/scheduler.hpp"
 #include "src/llm/step_runner.hpp"
@@ -15,7 +15,8 @@ class Engine::Impl {
   /// cache is bounded.
   Impl(InferRequest request, const EngineOptions& options, llm::TextCache* cache = nullptr);
 
-  RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options);
+  RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed = {});
+  void allow(RequestId request, TokenMask allowed);
   void cancel(RequestId request);
   std::vector<EngineEvent> step();
   bool idle() const;
@@ -27,7 +28,11 @@ class Engine::Impl {
  private:
   llm::Scheduler::Rules rules(const EngineOptions& options, bool slides) const;
   void take_orders();
+  bool await_orders(std::chrono::steady_clock::time_point limit);
+  void await_masks(const llm::Batch& batch);
   void queue_step();
+  void queue_draws();
+  void advance();
 
   InferRequest request_;
   llm::PagedCache& pages_;
@@ -38,12 +43,17 @@ class Engine::Impl {
   llm::Scheduler scheduler_;
   /// The oldest first.
   std::deque<llm::Batch> queued_;
+  /// The host's wait for masks so far, and its whole wait in each of the last two steps, the latest first.
+  std::chrono::duration<double> awaiting_masks_{};
+  std::array<double, 2> spare_seconds_{};
 
   /// Guards what any thread may touch, which is all below.
   mutable std::mutex mutex_;
   RequestId last_id_ = 0;
   std::vector<std::shared_ptr<llm::Sequence>> added_;
   std::vector<RequestId> cancelled_;
+  std::vector<std::pair<RequestId, std::vector<std::uint32_t>>> masks_;
+  std::condition_variable ordered_;
   bool busy_ = false;
   EngineStatistics statistics_;
 };

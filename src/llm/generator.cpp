@@ -48,9 +48,11 @@ class Generator::Impl final : llm::TextCache {
     const auto start = std::chrono::steady_clock::now();
     Generation result;
     while (true) {
-      for (const EngineEvent& event : engine_.step()) {
+      for (EngineEvent& event : engine_.step()) {
         if (event.error) std::rethrow_exception(event.error);
         result.reused_tokens = event.cached_tokens;
+        if (!event.prompt_logprobs.empty()) result.prompt_logprobs = std::move(event.prompt_logprobs);
+        if (event.logprobs) result.logprobs.push_back(std::move(*event.logprobs));
         if (event.token) {
           result.tokens.push_back(*event.token);
           result.times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "kernel_selector/selection.hpp"
+#include "src/llm/words.hpp"
 
 namespace nibble::llm {
 
@@ -13,32 +13,55 @@ std::string_view Sampler::kernel_for(const selector::Draw& draw) const {
   return selector::select(selector::Sample{{draw}}, {runtime.caps(), runtime.options().force_kernel}).winner().kernel;
 }
 
-std::shared_ptr<const std::int32_t> Sampler::remember(std::span<const std::int64_t> tokens) {
-  const auto row_bytes = static_cast<std::size_t>(vocabulary_);
-  const auto index = static_cast<std::size_t>(
-      std::ranges::find_if(seen_slots_, [](const auto& slot) { return slot.expired(); }) - seen_slots_.begin());
-  if (index == seen_slots_.size()) {
-    const std::size_t count = std::max<std::size_t>(2 * index, 1);
-    const ocl::Buffer larger = stream_.runtime().allocate(count * row_bytes);
-    stream_.queue().copy(seen_, larger, index * row_bytes);
-    seen_ = larger;
-    seen_slots_.resize(count);
+void Sampler::prepare(Sequence& sequence) const {
+  const GenerationOptions& options = sequence.options;
+  sequence.draw = selector::make_draw(vocabulary_, options.temperature, options.top_k, options.top_p,
+                                      options.repetition_penalty, options.seed, options.min_p);
+  sequence.draw.presence_penalty = options.presence_penalty;
+  sequence.draw.frequency_penalty = options.frequency_penalty;
+  sequence.sampling_kernel = kernel_for(sequence.draw);
+}
+
+Tensor Sampler::seen_row(const Sequence& sequence) const {
+  using selector::Seen;
+  Tensor row(DataType::u8, {vocabulary_});
+  auto* seen = row.data<std::uint8_t>();
+  for (const Token token : sequence.tokens) seen[token] = Seen::in_text;
+  for (const Token token : sequence.answer()) seen[token] |= Seen::in_answer;
+  for (const Token token : sequence.options.stop_tokens) {
+    if (token >= 0 && token < vocabulary_) seen[token] |= Seen::is_stop;
   }
-  const Tensor row(DataType::u8, {vocabulary_});
-  for (const std::int64_t token : tokens) row.data<std::uint8_t>()[token] = 1;
-  stream_.upload(row, seen_, index * row_bytes);
-  auto slot = std::make_shared<const std::int32_t>(static_cast<std::int32_t>(index));
-  seen_slots_[index] = slot;
-  return slot;
+  return row;
+}
+
+Tensor Sampler::offset_row(const Sequence& sequence) const {
+  const GenerationOptions& options = sequence.options;
+  Tensor row(DataType::f32, {vocabulary_});
+  auto* offsets = row.data<float>();
+  for (const auto& [token, bias] : options.logit_bias) offsets[token] = bias;
+  std::set<Token> met;
+  for (const Token token : sequence.answer())
+    offsets[token] -= options.frequency_penalty + (met.insert(token).second ? options.presence_penalty : 0);
+  return row;
+}
+
+selector::Draw Sampler::draw_of(Sequence& sequence, std::int64_t position) {
+  selector::Draw draw = sequence.draw;
+  draw.position = static_cast<std::int32_t>(position);
+  draw.bans_stops = position - sequence.prompt_size < sequence.options.min_new_tokens ? 1 : 0;
+  if (draw.reads_seen()) {
+    if (!sequence.seen_slot) sequence.seen_slot = seen_.add(stream_, seen_row(sequence));
+    draw.seen_slot = *sequence.seen_slot;
+  }
+  if (draw.presence_penalty != 0 || draw.frequency_penalty != 0 || !sequence.options.logit_bias.empty()) {
+    if (!sequence.offset_slot) sequence.offset_slot = offsets_.add(stream_, offset_row(sequence));
+    draw.offset_slot = *sequence.offset_slot;
+  }
+  return draw;
 }
 
 void Sampler::append(Draws& draws, std::vector<std::int32_t>& words) {
-  for (auto& [kernel, sample] : draws) {
-    const auto bytes = std::as_bytes(std::span(sample.draws));
-    sample.draws_at = std::ssize(words);
-    words.resize(words.size() + bytes.size() / sizeof(std::int32_t));
-    std::memcpy(words.data() + sample.draws_at, bytes.data(), bytes.size());
-  }
+  for (auto& [kernel, sample] : draws) sample.draws_at = append_words(words, sample.draws);
 }
 
 void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::Buffer& words,
@@ -52,7 +75,7 @@ void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::
     }
     const selector::Plan plan = selector::select(sample, {runtime.caps(), {std::string(kernel)}}).plan();
     if (built_.insert({kernel, plan.items.size()}).second) runtime.build(std::array{&plan});
-    stream_.run(plan, {{&logits, &seen_, &states_, &words}, {&drawn}});
+    stream_.run(plan, {{&logits, &seen_.buffer(), &states_, &words, &offsets_.buffer()}, {&drawn}});
   }
 }
 

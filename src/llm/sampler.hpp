@@ -2,8 +2,9 @@
 
 #include <set>
 
-#include "graph/ocl/stream.hpp"
 #include "kernel_selector/sample/sample.hpp"
+#include "src/llm/device_rows.hpp"
+#include "src/llm/sequence.hpp"
 
 namespace nibble::llm {
 
@@ -18,8 +19,11 @@ class Sampler {
   /// A draw gets the kernel that it would get alone, so its company cannot change its token. Any thread may ask.
   std::string_view kernel_for(const selector::Draw& draw) const;
 
-  /// A Draw::seen_slot in which these tokens have occurred. It is free again when the last copy goes.
-  std::shared_ptr<const std::int32_t> remember(std::span<const std::int64_t> tokens);
+  /// Sets a new sequence's `draw` and `sampling_kernel` from its options. Any thread may ask.
+  void prepare(Sequence& sequence) const;
+  /// The draw of the token at `position`, but for its row, its token's slot and its mask. The first one puts what the
+  /// sequence's penalties need on the device, where each draw brings it up to date.
+  selector::Draw draw_of(Sequence& sequence, std::int64_t position);
 
   /// Appends the draws to words that are bound for the device, and notes where.
   static void append(Draws& draws, std::vector<std::int32_t>& words);
@@ -27,10 +31,13 @@ class Sampler {
   void enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::Buffer& words, const ocl::Buffer& drawn);
 
  private:
+  Tensor seen_row(const Sequence& sequence) const;
+  Tensor offset_row(const Sequence& sequence) const;
+
   ocl::Stream& stream_;
   std::int64_t vocabulary_;
-  ocl::Buffer seen_, states_;
-  std::vector<std::weak_ptr<const std::int32_t>> seen_slots_;
+  DeviceRows seen_, offsets_;
+  ocl::Buffer states_;
   /// The plans whose programs have been built side by side, by kernel and launches.
   std::set<std::pair<std::string_view, std::size_t>> built_;
 };

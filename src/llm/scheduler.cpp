@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 namespace nibble::llm {
 namespace {
 
@@ -12,9 +14,23 @@ bool wants_tokens(const Sequence& sequence) {
 }
 
 std::exception_ptr no_token(const Sequence& sequence, std::int32_t code) {
-  return std::make_exception_ptr(Error(fmt::format(
-      "the model's logits after {} tokens {}, so no token can be chosen", sequence.tokens.size(),
-      code == static_cast<std::int32_t>(selector::NoToken::nan_logit) ? "contain NaN" : "are all minus infinity")));
+  const bool adjusted =
+      sequence.constrained || sequence.options.min_new_tokens > 0 || !sequence.options.logit_bias.empty();
+  return std::make_exception_ptr(
+      Error(fmt::format("the model's logits after {} tokens {}, so no token can be chosen", sequence.tokens.size(),
+                        code == static_cast<std::int32_t>(selector::NoToken::nan_logit) ? "contain NaN"
+                        : adjusted ? "are all minus infinity or ruled out by the request"
+                                   : "are all minus infinity")));
+}
+
+/// Null if all of an entry's scored rows have a log probability.
+std::exception_ptr no_score(const Batch::Entry& entry, std::span<const TokenLogprobs> scores) {
+  const auto bad = std::ranges::find_if(scores, [](const TokenLogprobs& score) { return std::isnan(score.logprob); });
+  if (bad == scores.end()) return {};
+  return std::make_exception_ptr(Error(
+      fmt::format("the model's logits after {} tokens contain NaN or are all minus infinity, so the prompt has no "
+                  "log probabilities",
+                  entry.first_scored + (bad - scores.begin()) + 1)));
 }
 
 }  // namespace
@@ -24,21 +40,42 @@ void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   waiting_.emplace(sequence->id, std::move(sequence));
 }
 
-void Scheduler::cancel(RequestId id) {
+Sequence* Scheduler::find(RequestId id) const {
   for (const Sequences* list : {&running_, &waiting_}) {
-    if (const auto found = list->find(id); found != list->end()) return end(*found->second, {.end = End::cancelled});
+    if (const auto found = list->find(id); found != list->end()) return found->second.get();
   }
+  return nullptr;
+}
+
+void Scheduler::cancel(RequestId id) {
+  if (Sequence* sequence = find(id)) end(*sequence, {.end = End::cancelled});
+}
+
+void Scheduler::allow(RequestId id, std::vector<std::uint32_t> mask) {
+  if (Sequence* sequence = find(id); sequence != nullptr && sequence->constrained) sequence->mask = std::move(mask);
+}
+
+bool Scheduler::all_lack_masks() const {
+  return !running_.empty() &&
+         std::ranges::all_of(running_, [](const auto& entry) { return entry.second->lacks_mask(); });
+}
+
+void Scheduler::report(Sequence& sequence, EngineEvent event) {
+  event.request = sequence.id;
+  event.cached_tokens = sequence.cached_tokens.value_or(0);
+  if (!sequence.scoring()) event.prompt_logprobs = std::exchange(sequence.prompt_logprobs, {});
+  events_.push_back(std::move(event));
 }
 
 void Scheduler::end(Sequence& sequence, EngineEvent event) {
-  event.request = sequence.id;
-  event.cached_tokens = sequence.cached_tokens.value_or(0);
-  events_.push_back(event);
+  const RequestId id = sequence.id;
+  report(sequence, std::move(event));
   if (sequence.table) give_up(sequence, true);
   sequence.ended = true;
   sequence.seen_slot.reset();
-  waiting_.erase(event.request);
-  running_.erase(event.request);
+  sequence.offset_slot.reset();
+  waiting_.erase(id);
+  running_.erase(id);
 }
 
 std::int64_t Scheduler::regime_of(const Sequence& sequence) const {
@@ -49,14 +86,17 @@ std::int64_t Scheduler::regime_of(const Sequence& sequence) const {
 
 std::int64_t Scheduler::chunk_of(const Sequence& sequence) const {
   if (!can_cut(sequence)) return sequence.rows_left();
-  return std::min({sequence.rows_left(), sequence.options.prefill_chunk, rules_.step_rows});
+  const std::int64_t rows = std::min({sequence.rows_left(), sequence.options.prefill_chunk, rules_.step_rows});
+  return sequence.scoring() ? std::min(rows, rules_.scoring_rows) : rows;
 }
 
 void Scheduler::restore(Sequence& sequence) {
   sequence.regime = regime_of(sequence);
-  // The last token is always computed, for its logits.
-  cache_.restore(sequence,
-                 Tokens(sequence.tokens).first(rules_.caches && can_cut(sequence) ? sequence.tokens.size() - 1 : 0));
+  // The last token is always computed, for its logits, and so are the rows that have yet to be scored.
+  const std::int64_t reusable = sequence.scoring() ? sequence.scored : std::ssize(sequence.tokens) - 1;
+  cache_.restore(
+      sequence,
+      Tokens(sequence.tokens).first(rules_.caches && can_cut(sequence) ? static_cast<std::size_t>(reusable) : 0));
   sequence.computed = sequence.table->length;
 }
 
@@ -70,7 +110,7 @@ void Scheduler::give_up(Sequence& sequence, bool trusted) {
 
 /// Whether another prompt is about to compute a page that this one could then take from the cache.
 bool Scheduler::awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const {
-  if (!rules_.caches || !cache_.shares_at_once()) return false;
+  if (!rules_.caches || !cache_.shares_at_once() || sequence.scoring()) return false;
   const Tokens text = Tokens(sequence.tokens).first(sequence.tokens.size() - 1);
   return std::ranges::any_of(prefilling, [&](const Sequence* other) {
     return shared_start(text, other->tokens) / page_tokens > other->computed / page_tokens &&
@@ -107,6 +147,7 @@ void Scheduler::admit() {
 std::vector<Batch::Entry> Scheduler::choose() const {
   std::vector<Batch::Entry> entries;
   for (const auto& [id, sequence] : running_) {
+    if (sequence->lacks_mask() && sequence->drawing == 0) continue;
     if (wants_tokens(*sequence) && sequence->regime == regime_of(*sequence))
       entries.push_back({sequence, sequence->table->length, chunk_of(*sequence), false});
   }
@@ -126,6 +167,8 @@ std::vector<Batch::Entry> Scheduler::choose() const {
   if (prompts.empty()) return entries;
   const std::int64_t decoding = std::ssize(entries) - std::ssize(prompts);
   std::int64_t budget = std::max(rules_.step_rows - decoding, std::min(rules_.step_rows, page_tokens));
+  if (std::ranges::any_of(prompts, [](const Batch::Entry* entry) { return entry->sequence->scoring(); }))
+    budget = std::min(budget, rules_.scoring_rows);
   // The shortest go first, but a quarter of the rows is kept for the oldest, which they could otherwise starve.
   const Batch::Entry* oldest = prompts[0];
   std::int64_t kept = std::min(oldest->rows, (budget + 3) / 4);
@@ -166,6 +209,10 @@ Batch Scheduler::next(bool ahead) {
     }
     if (!sequence.table) continue;
     entry.draws = entry.past + entry.rows == sequence.length();
+    entry.first_scored = std::max(entry.past, sequence.scored);
+    entry.scored_rows =
+        std::max<std::int64_t>(std::min(entry.past + entry.rows, sequence.rows_to_score()) - entry.first_scored, 0);
+    batch.draws_later = batch.draws_later || (sequence.constrained && sequence.drawing > 0);
     batch.text_length = std::max(batch.text_length, sequence.length());
     batch.entries.push_back(std::move(entry));
   }
@@ -185,36 +232,67 @@ void Scheduler::queued(const Batch& batch) {
   }
 }
 
-void Scheduler::completed(const Batch& batch, std::span<const std::int32_t> drawn) {
+void Scheduler::drop_unmasked(Batch& batch) {
+  for (Batch::Entry& entry : batch.entries) {
+    Sequence& sequence = *entry.sequence;
+    entry.void_draw = entry.draws && (sequence.ended || sequence.lacks_mask());
+    if (!entry.void_draw || sequence.ended) continue;
+    sequence.table->length = entry.past;
+    --sequence.drawing;
+    ++late_masks_;
+  }
+}
+
+void Scheduler::take_back(Batch& batch) {
+  std::erase_if(batch.entries, [](const Batch::Entry& entry) { return entry.void_draw || entry.sequence->ended; });
+  for (const Batch::Entry& entry : batch.entries) {
+    entry.sequence->table->length = entry.past;
+    if (entry.draws) --entry.sequence->drawing;
+  }
+}
+
+void Scheduler::take_token(Sequence& sequence, Token token, std::optional<TokenLogprobs> logprobs) {
+  sequence.tokens.push_back(token);
+  --sequence.drawing;
+  sequence.mask.clear();
+  if (sequence.only_scores) return end(sequence, {.end = End::length});
+  EngineEvent event{.token = token, .logprobs = std::move(logprobs)};
+  if (std::ssize(sequence.answer()) == sequence.options.max_new_tokens) event.end = End::length;
+  if (std::ranges::count(sequence.options.stop_tokens, token) > 0) event.end = End::stop_token;
+  if (event.end) return end(sequence, std::move(event));
+  report(sequence, std::move(event));
+}
+
+void Scheduler::completed(const Batch& batch, std::span<const std::int32_t> drawn,
+                          std::vector<TokenLogprobs> logprobs) {
   auto next = drawn.begin();
+  auto next_logprobs = logprobs.begin();
   for (const Batch::Entry& entry : batch.entries) {
     Sequence& sequence = *entry.sequence;
     const std::int32_t token = entry.draws ? *next++ : 0;
+    if (entry.void_draw) continue;
+    const std::span scores(next_logprobs, static_cast<std::size_t>(entry.scored_rows));
+    next_logprobs += entry.scored_rows;
+    std::optional<TokenLogprobs> own;
+    if (entry.draws && sequence.options.logprobs) own = std::move(*next_logprobs++);
     if (sequence.ended) continue;
-    if (token < 0) {
+    if (const std::exception_ptr error = token < 0 ? no_token(sequence, token) : no_score(entry, scores)) {
       give_up(sequence, false);
-      end(sequence, {.end = End::failed, .error = no_token(sequence, token)});
+      end(sequence, {.end = End::failed, .error = error});
       continue;
     }
+    std::ranges::move(scores, back_inserter(sequence.prompt_logprobs));
+    sequence.scored += entry.scored_rows;
     sequence.computed = entry.past + entry.rows;
     if (rules_.caches) cache_.offer(sequence, false);
     if (rules_.slides) tables_.slide(*sequence.table, sequence.computed);
-    if (!entry.draws) continue;
-    sequence.tokens.push_back(token);
-    --sequence.drawing;
-    if (std::ranges::count(sequence.options.stop_tokens, token) > 0) {
-      end(sequence, {.token = token, .end = End::stop_token});
-    } else if (std::ssize(sequence.tokens) - sequence.prompt_size == sequence.options.max_new_tokens) {
-      end(sequence, {.token = token, .end = End::length});
-    } else {
-      events_.push_back({sequence.id, token, {}, *sequence.cached_tokens});
-    }
+    if (entry.draws) take_token(sequence, token, std::move(own));
   }
 }
 
 void Scheduler::failed(const Batch& batch, const std::exception_ptr& error, bool intact) {
   for (const Batch::Entry& entry : batch.entries) entry.sequence->suspect = true;
-  if (batch.entries.size() > 1) return;
+  if (batch.entries.size() != 1) return;
   Sequence& sequence = *batch.entries[0].sequence;
   give_up(sequence, intact);
   end(sequence, {.end = End::failed, .error = error});
@@ -236,6 +314,7 @@ void Scheduler::count(EngineStatistics& statistics) const {
   statistics.steps = steps_;
   statistics.computed_tokens = computed_tokens_;
   statistics.preemptions = preemptions_;
+  statistics.late_masks = late_masks_;
 }
 
 }  // namespace nibble::llm

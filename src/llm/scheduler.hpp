@@ -12,6 +12,8 @@ namespace nibble::llm {
 ///
 /// A step has a row of each sequence that is decoding, and then chunks of prompts up to a budget of rows. When pages
 /// run out, the youngest sequence is preempted: it gives up its pages, waits, and later computes its text again.
+///
+/// A constrained sequence joins a step if it has its mask, or in the hope that the mask comes while the model runs.
 class Scheduler {
  public:
   struct Rules {
@@ -26,6 +28,8 @@ class Scheduler {
     std::function<std::int64_t(std::int64_t)> regime = [](std::int64_t /*length*/) { return 0; };
     /// The failure of a sequence of so many tokens that finds no room even alone.
     std::function<std::exception_ptr(std::int64_t)> shortage = {};
+    /// The most rows of prompts in a step that scores one, in which every row has logits.
+    std::int64_t scoring_rows = std::numeric_limits<std::int64_t>::max();
   };
 
   Scheduler(PageTables& tables, TextCache& cache, Rules rules)
@@ -34,13 +38,22 @@ class Scheduler {
   /// Ids must rise.
   void add(std::shared_ptr<Sequence> sequence);
   void cancel(RequestId id);
+  void allow(RequestId id, std::vector<std::uint32_t> mask);
+  /// Whether sequences are running, and each of them waits for a mask.
+  bool all_lack_masks() const;
+  bool may_admit() const { return !waiting_.empty() && std::ssize(running_) < rules_.max_sequences; }
 
   /// Picks a step and reserves its pages; it may be empty. `ahead` says that the last step is still to be completed, in
   /// which case nothing is preempted. Then call `queued` or `failed`.
   Batch next(bool ahead);
   void queued(const Batch& batch);
-  /// `drawn` has a token, or a selector::NoToken, for each entry that draws.
-  void completed(const Batch& batch, std::span<const std::int32_t> drawn);
+  /// Before the sampler of a step that `draws_later`: voids the draws of the sequences that have no mask by now.
+  void drop_unmasked(Batch& batch);
+  /// Undoes `queued` for the latest step, whose sampler could not follow. Then call `failed`.
+  void take_back(Batch& batch);
+  /// `drawn` has a token, or a selector::NoToken, for each entry that draws. `logprobs` has, entry by entry, those of
+  /// the scored rows and then that of the draw if the options ask for it.
+  void completed(const Batch& batch, std::span<const std::int32_t> drawn, std::vector<TokenLogprobs> logprobs = {});
   /// The step could not be queued. Sequences that shared it try again alone, so that only the cause fails.
   /// Unless its state is known to be `intact`, what that one has computed leaves the cache.
   void failed(const Batch& batch, const std::exception_ptr& error, bool intact);
@@ -63,6 +76,9 @@ class Scheduler {
   bool awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const;
   void admit();
   std::vector<Batch::Entry> choose() const;
+  Sequence* find(RequestId id) const;
+  void take_token(Sequence& sequence, Token token, std::optional<TokenLogprobs> logprobs);
+  void report(Sequence& sequence, EngineEvent event);
   void end(Sequence& sequence, EngineEvent event);
 
   PageTables& tables_;
@@ -70,7 +86,7 @@ class Scheduler {
   Rules rules_;
   Sequences running_, waiting_;
   std::vector<EngineEvent> events_;
-  std::int64_t steps_ = 0, computed_tokens_ = 0, preemptions_ = 0;
+  std::int64_t steps_ = 0, computed_tokens_ = 0, preemptions_ = 0, late_masks_ = 0;
 };
 
 }  // namespace nibble::llm

@@ -28,8 +28,17 @@ struct Sequence {
   std::int64_t regime = 0, computed = 0;
   /// Null if the model has none, or if they stay in the network.
   std::shared_ptr<PlainValues> plain = {};
-  /// The sampler's record of its tokens, for a repetition penalty.
-  std::shared_ptr<const std::int32_t> seen_slot = {};
+  /// The sampler's rows for its penalties and biases, which it keeps while it is preempted.
+  std::shared_ptr<const std::int32_t> seen_slot = {}, offset_slot = {};
+
+  /// Whether each token needs a mask, and the one for the token after `tokens` once it has come.
+  bool constrained = false;
+  std::vector<std::uint32_t> mask = {};
+  /// The prompt's rows whose logits have been scored, and their results until the first event takes them.
+  std::int64_t scored = 0;
+  std::vector<TokenLogprobs> prompt_logprobs = {};
+  /// It runs for those alone, so the token that it draws is dropped.
+  bool only_scores = false;
 
   /// Set when it first runs.
   std::optional<std::int64_t> cached_tokens = {};
@@ -42,6 +51,11 @@ struct Sequence {
   /// Counting the tokens that are being drawn.
   std::int64_t length() const { return std::ssize(tokens) + drawing; }
   std::int64_t rows_left() const { return length() - table->length; }
+  bool lacks_mask() const { return constrained && mask.empty() && !ended; }
+  /// Each row of the prompt but the last gives the log probability of the token after it.
+  std::int64_t rows_to_score() const { return options.prompt_logprobs ? prompt_size - 1 : 0; }
+  bool scoring() const { return scored < rows_to_score(); }
+  Tokens answer() const { return Tokens(tokens).subspan(static_cast<std::size_t>(prompt_size)); }
   Tokens computed_text() const { return Tokens(tokens).first(static_cast<std::size_t>(computed)); }
 };
 
@@ -52,11 +66,18 @@ struct Batch {
     std::int64_t past, rows;
     /// Its rows reach the end of its text, so that the last one's logits give a token.
     bool draws;
+    /// The rows whose logits score the prompt: so many, from this position on.
+    std::int64_t scored_rows = 0, first_scored = 0;
+    /// The step has been queued, but its row is taken back: it gives no token, though it keeps its slot among the
+    /// draws.
+    bool void_draw = false;
   };
 
   std::vector<Entry> entries;
   /// The longest of the whole texts, which are all of one regime.
   std::int64_t text_length = 0;
+  /// Some mask depends on a token that is still being drawn, so the model runs first and the sampler later.
+  bool draws_later = false;
 };
 
 /// Keeps computed text for later requests.

@@ -28,14 +28,17 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
   for (const Batch::Entry& entry : batch.entries) used += entry.rows;
   const std::int64_t rows = row_bucket(used, gpu);
   const std::int64_t decoding = row_bucket(draws, gpu);
+  const bool scores = std::ranges::any_of(batch.entries, &Batch::Entry::scored_rows);
+  const std::int64_t first_logits = scores ? 0 : rows - decoding;
 
-  StepLayout layout{{}, {rows, 0, rows - decoding, decoding, 0, batch.text_length}, {}, decoding - draws};
+  StepLayout layout{{}, {rows, 0, first_logits, decoding, 0, batch.text_length}, {}, rows - draws - first_logits};
   std::vector<graph::Step::Sequence>& sequences = layout.step.sequences;
   sequences.resize(static_cast<std::size_t>(decoding));
   const auto next_row = [&] { return std::ssize(layout.rows) / 2; };
   for (const Batch::Entry& entry : batch.entries) {
     const std::int64_t count = entry.rows - (entry.draws ? 1 : 0);
     if (count > 0) sequences.push_back({next_row(), count, entry.past, entry.sequence->table->pages()});
+    if (entry.scored_rows > 0) layout.first_scores.push_back(next_row() + entry.first_scored - entry.past);
     add_rows(layout, *entry.sequence, entry.past, count);
   }
   auto slot = sequences.begin();
@@ -58,10 +61,13 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
 
 StepLayout lay_out_alone(const Batch& batch) {
   const Batch::Entry& entry = batch.entries.at(0);
+  const std::int64_t last = entry.rows - (entry.draws ? 1 : 0);
+  const std::int64_t first_logits = entry.scored_rows > 0 ? entry.first_scored - entry.past : last;
   StepLayout layout{{{{0, entry.rows, entry.past, entry.sequence->table->pages()}}},
-                    {entry.rows, entry.past, entry.rows - (entry.draws ? 1 : 0), 0, 0, batch.text_length},
+                    {entry.rows, entry.past, first_logits, 0, 0, batch.text_length},
                     {},
-                    0};
+                    last - first_logits,
+                    {0}};
   add_rows(layout, *entry.sequence, entry.past, entry.rows);
   return layout;
 }

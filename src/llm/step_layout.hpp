@@ -13,6 +13,8 @@ struct StepLayout {
   std::vector<std::int32_t> rows;
   /// The row of the logits for the first entry that draws; the others' follow.
   std::int64_t first_draw;
+  /// For each entry that scores its prompt, the row of the logits for the first position that it scores.
+  std::vector<std::int64_t> first_scores = {};
 };
 
 /// Rounds a number of rows up to one of few, so that recordings come back. On a CPU each further row costs its share of
@@ -20,8 +22,8 @@ struct StepLayout {
 std::int64_t row_bucket(std::int64_t rows, bool gpu);
 
 /// For a model whose sequences share steps: the chunks of prompts, then rows that fill up the bucket, then the last row
-/// of each sequence that draws. Those last rows are the only ones that need logits, and each is a sequence of its own
-/// to attention, which splits its keys among work-groups.
+/// of each sequence that draws. Each of those last rows is a sequence of its own to attention, which splits its keys
+/// among work-groups. They alone have logits, unless a prompt is scored: then all have, so that recordings come back.
 StepLayout lay_out_shared(const Batch& batch, bool gpu);
 
 /// For any model: the rows of the batch's one sequence, as a plain inference would get them.

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "src/llm/step_layout.hpp"
+#include "src/llm/words.hpp"
 
 namespace nibble::llm {
 namespace {
@@ -25,44 +25,73 @@ StepRunner::StepRunner(graph::Network& network, std::int64_t max_sequences)
   for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(host_drawn_.size());
 }
 
-Sampler::Draws StepRunner::draws_of(const Batch& batch, std::int64_t first_row) {
+Sampler::Draws StepRunner::append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words) {
   Sampler::Draws draws;
-  std::int32_t index = 0;
+  slot.draws = 0;
+  slot.scorer.begin(feed_.vocabulary());
+  auto first_score = slot.layout.first_scores.begin();
   for (const Batch::Entry& entry : batch.entries) {
-    if (!entry.draws) continue;
     Sequence& sequence = *entry.sequence;
-    selector::Draw& draw = draws[sequence.sampling_kernel].draws.emplace_back(sequence.draw);
-    if (draw.penalty != 1 && !sequence.seen_slot) sequence.seen_slot = sampler_.remember(sequence.tokens);
-    draw.seen_slot = sequence.seen_slot ? *sequence.seen_slot : 0;
-    draw.position = static_cast<std::int32_t>(sequence.length());
-    draw.row = static_cast<std::int32_t>(first_row) + index;
-    draw.token_slot = index++;
+    const std::int64_t first_row = entry.scored_rows > 0 ? *first_score++ : 0;
+    for (std::int64_t i = 0; i < entry.scored_rows && !entry.void_draw; ++i) {
+      slot.scorer.add(first_row + i, sequence.tokens[static_cast<std::size_t>(entry.first_scored + i + 1)],
+                      *sequence.options.prompt_logprobs);
+    }
+    if (!entry.draws) continue;
+    const auto index = static_cast<std::int32_t>(slot.draws++);
+    if (entry.void_draw) continue;
+    selector::Draw draw = sampler_.draw_of(sequence, entry.past + entry.rows);
+    draw.row = static_cast<std::int32_t>(slot.layout.first_draw) + index;
+    draw.token_slot = index;
+    if (sequence.constrained) draw.mask_at = append_words(words, sequence.mask);
+    draws[sequence.sampling_kernel].draws.push_back(draw);
+    if (sequence.options.logprobs) slot.scorer.add(draw.row, ~index, *sequence.options.logprobs);
   }
+  Sampler::append(draws, words);
+  slot.scorer.append(words);
   return draws;
 }
 
-void StepRunner::upload(Slot& slot, std::span<const std::int32_t> words) {
+void StepRunner::upload(std::span<const std::int32_t> words, ocl::Buffer& buffer) {
   const std::size_t room = std::bit_ceil(std::max(words.size_bytes(), least_step_bytes));
   if (!host_words_ || host_words_->size() < room) host_words_.emplace(stream_.runtime(), copies_.queue(), room);
   std::memcpy(host_words_->data(), words.data(), words.size_bytes());
-  stream_.runtime().reserve(slot.words, room);
-  copies_.upload(Tensor(DataType::i32, {std::ssize(words)}, host_words_->data()), slot.words);
+  stream_.runtime().reserve(buffer, room);
+  copies_.upload(Tensor(DataType::i32, {std::ssize(words)}, host_words_->data()), buffer);
   copies_.finish();
+}
+
+void StepRunner::sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words) {
+  const ocl::Buffer& logits = network_.output(0).held;
+  sampler_.enqueue(draws, logits, words, slot.drawn);
+  slot.scorer.enqueue(stream_, logits, words, slot.drawn);
+  slot.done = stream_.queue().marker();
+  slot.uploads = stream_.take_uploads();
+  stream_.queue().flush();
+  ++sent_;
+}
+
+void StepRunner::abandon(const Batch& batch) {
+  // Some draws may have been made, and counted.
+  for (const Batch::Entry& entry : batch.entries) {
+    entry.sequence->seen_slot.reset();
+    entry.sequence->offset_slot.reset();
+  }
+  // The next step takes this one's slot, which the device may still be reading.
+  stream_.finish();
 }
 
 void StepRunner::enqueue(const Batch& batch) try {
   const graph::Program& program = network_.program();
-  const StepLayout layout = program.graph().step_rules.cannot_share.empty()
-                                ? lay_out_shared(batch, program.device().gpu)
-                                : lay_out_alone(batch);
-  Sampler::Draws draws = draws_of(batch, layout.first_draw);
-  std::vector<std::int32_t> words = layout.step.to_words();
-  const std::int64_t rows_at = std::ssize(words);
-  words.insert(words.end(), layout.rows.begin(), layout.rows.end());
-  Sampler::append(draws, words);
-
   Slot& slot = slots_[sent_ % slots_.size()];
-  upload(slot, words);
+  const StepLayout& layout = slot.layout = program.graph().step_rules.cannot_share.empty()
+                                               ? lay_out_shared(batch, program.device().gpu)
+                                               : lay_out_alone(batch);
+  std::vector<std::int32_t> words = layout.step.to_words();
+  const std::int64_t rows_at = append_words(words, layout.rows);
+  const Sampler::Draws draws = batch.draws_later ? Sampler::Draws() : append_draws(batch, slot, words);
+
+  upload(words, slot.words);
   network_.step_buffer() = slot.words;
   feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn);
   std::int64_t cached_tokens = 0;
@@ -73,27 +102,35 @@ void StepRunner::enqueue(const Batch& batch) try {
     network_.enqueue({1, layout.sizes.past, cached_tokens});
     launching += Clock::now() - start;
   }
-  sampler_.enqueue(draws, network_.output(0).held, slot.words, slot.drawn);
-  slot.draws = std::ranges::count(batch.entries, true, &Batch::Entry::draws);
-  slot.done = stream_.queue().marker();
-  slot.uploads = stream_.take_uploads();
-  stream_.queue().flush();
-  ++sent_;
+  if (batch.draws_later) return stream_.queue().flush();
+  sample(draws, slot, slot.words);
 } catch (...) {
-  // The next step takes this one's slot, which the device may still be reading.
-  stream_.finish();
+  abandon(batch);
   throw;
 }
 
-std::span<const std::int32_t> StepRunner::wait() {
+void StepRunner::enqueue_draws(const Batch& batch) try {
+  Slot& slot = slots_[sent_ % slots_.size()];
+  std::vector<std::int32_t> words;
+  const Sampler::Draws draws = append_draws(batch, slot, words);
+  if (!words.empty()) upload(words, slot.later_words);
+  sample(draws, slot, slot.later_words);
+} catch (...) {
+  abandon(batch);
+  throw;
+}
+
+StepRunner::Result StepRunner::wait() {
   Slot& slot = slots_[received_++ % slots_.size()];
   const auto start = Clock::now();
   slot.done.wait();
   const Tensor tokens(DataType::i32, {slot.draws}, host_drawn_.data());
   if (slot.draws > 0) copies_.download(slot.drawn, tokens);
+  const std::span<const std::int32_t> drawn(tokens.data<std::int32_t>(), tokens.get_size());
+  Result result{drawn, slot.scorer.read(copies_, drawn)};
   waiting += Clock::now() - start;
   slot.uploads.clear();
-  return {tokens.data<std::int32_t>(), tokens.get_size()};
+  return result;
 }
 
 }  // namespace nibble::llm

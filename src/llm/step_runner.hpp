@@ -3,9 +3,9 @@
 #include <chrono>
 
 #include "graph/ocl/pinned.hpp"
-#include "src/llm/model_feed.hpp"
 #include "src/llm/sampler.hpp"
-#include "src/llm/sequence.hpp"
+#include "src/llm/scorer.hpp"
+#include "src/llm/step_layout.hpp"
 
 namespace nibble::llm {
 
@@ -40,9 +40,18 @@ class StepRunner {
   ModelFeed& feed() { return feed_; }
   const Sampler& sampler() const { return sampler_; }
 
+  /// What Scheduler::completed takes. The tokens are valid until the next `wait`.
+  struct Result {
+    std::span<const std::int32_t> drawn;
+    std::vector<TokenLogprobs> logprobs;
+  };
+
+  /// If the batch `draws_later`, this queues only the model, and the next step must wait for `enqueue_draws`.
   void enqueue(const Batch& batch);
-  /// Waits for the oldest step, and gives its tokens, which are valid until the next `wait`.
-  std::span<const std::int32_t> wait();
+  /// If this fails, the step is gone.
+  void enqueue_draws(const Batch& batch);
+  /// Waits for the oldest step.
+  Result wait();
 
   /// In the network's `enqueue`, and in `wait`.
   std::chrono::duration<double> launching{}, waiting{};
@@ -50,14 +59,19 @@ class StepRunner {
  private:
   /// The memory of one step.
   struct Slot {
-    ocl::Buffer words, drawn;
+    /// The model may be reading its words while those of a later sampler go up.
+    ocl::Buffer words, later_words, drawn;
+    StepLayout layout = {};
+    Scorer scorer;
     std::int64_t draws = 0;
     ocl::Event done;
     std::vector<Tensor> uploads;
   };
 
-  Sampler::Draws draws_of(const Batch& batch, std::int64_t first_row);
-  void upload(Slot& slot, std::span<const std::int32_t> words);
+  Sampler::Draws append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words);
+  void upload(std::span<const std::int32_t> words, ocl::Buffer& buffer);
+  void sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words);
+  void abandon(const Batch& batch);
 
   graph::Network& network_;
   ocl::Stream& stream_;

@@ -1,5 +1,7 @@
+#include <cstring>
 #include <set>
 
+#include "base/fail.hpp"
 #include "src/python/bindings.hpp"
 
 namespace nibble::python {
@@ -38,6 +40,14 @@ nb::object to_exception(const std::exception_ptr& error) {
   }
 }
 
+std::vector<std::uint32_t> to_mask(const nb::bytes& bytes) {
+  if (bytes.size() == 0 || bytes.size() % 4 != 0)
+    fail("a mask is made of words of 4 bytes, and cannot have {} bytes", bytes.size());
+  std::vector<std::uint32_t> mask(bytes.size() / 4);
+  std::memcpy(mask.data(), bytes.c_str(), bytes.size());
+  return mask;
+}
+
 /// Defines a method that takes a prompt, GenerationOptions as keywords, and `More`.
 template <class... More, class Self, class Action, class... Names>
 void def_with_options(nb::class_<Self>& type, const char* name, Action action, const Names&... more_names) {
@@ -46,14 +56,23 @@ void def_with_options(nb::class_<Self>& type, const char* name, Action action, c
       name,
       [action](Self& self, const Tokens& prompt, std::int64_t max_new_tokens, const Tokens& stop_tokens,
                float temperature, std::int64_t top_k, float top_p, float repetition_penalty, std::uint64_t seed,
-               std::int64_t prefill_chunk, const More&... more) {
-        const GenerationOptions options{max_new_tokens, stop_tokens,        temperature, top_k,
-                                        top_p,          repetition_penalty, seed,        prefill_chunk};
+               std::int64_t prefill_chunk, float min_p, float presence_penalty, float frequency_penalty,
+               const std::optional<std::map<std::int64_t, float>>& logit_bias, std::int64_t min_new_tokens,
+               std::optional<std::int64_t> logprobs, std::optional<std::int64_t> prompt_logprobs, const More&... more) {
+        GenerationOptions options{max_new_tokens, stop_tokens,        temperature, top_k,
+                                  top_p,          repetition_penalty, seed,        prefill_chunk};
+        options.min_p = min_p, options.min_new_tokens = min_new_tokens;
+        options.presence_penalty = presence_penalty, options.frequency_penalty = frequency_penalty;
+        options.logprobs = logprobs, options.prompt_logprobs = prompt_logprobs;
+        if (logit_bias) options.logit_bias = *logit_bias;
         return action(self, prompt, options, more...);
       },
       "prompt"_a, nb::kw_only(), "max_new_tokens"_a = usual.max_new_tokens, "stop_tokens"_a = usual.stop_tokens,
       "temperature"_a = usual.temperature, "top_k"_a = usual.top_k, "top_p"_a = usual.top_p,
       "repetition_penalty"_a = usual.repetition_penalty, "seed"_a = usual.seed, "prefill_chunk"_a = usual.prefill_chunk,
+      "min_p"_a = usual.min_p, "presence_penalty"_a = usual.presence_penalty,
+      "frequency_penalty"_a = usual.frequency_penalty, "logit_bias"_a = nb::none(),
+      "min_new_tokens"_a = usual.min_new_tokens, "logprobs"_a = nb::none(), "prompt_logprobs"_a = nb::none(),
       more_names...);
 }
 
@@ -64,7 +83,13 @@ void raise_on_signal() {
 }
 
 void bind_generator(nb::module_& module) {
+  nb::class_<TokenLogprobs>(module, "TokenLogprobs")
+      .def_ro("token", &TokenLogprobs::token)
+      .def_ro("logprob", &TokenLogprobs::logprob)
+      .def_ro("top", &TokenLogprobs::top);
   nb::class_<Generation>(module, "Generation")
+      .def_ro("logprobs", &Generation::logprobs, nb::rv_policy::copy)
+      .def_ro("prompt_logprobs", &Generation::prompt_logprobs, nb::rv_policy::copy)
       .def_ro("tokens", &Generation::tokens)
       .def_ro("times", &Generation::times)
       .def_ro("reused_tokens", &Generation::reused_tokens)
@@ -109,6 +134,8 @@ void bind_engine_reports(nb::module_& module) {
                      return names.at(static_cast<std::size_t>(*self.end));
                    })
       .def_ro("cached_tokens", &EngineEvent::cached_tokens)
+      .def_ro("logprobs", &EngineEvent::logprobs, nb::rv_policy::copy)
+      .def_ro("prompt_logprobs", &EngineEvent::prompt_logprobs, nb::rv_policy::copy)
       .def_prop_ro("error", [](const EngineEvent& self) { return to_exception(self.error); });
   nb::class_<EngineStatistics>(module, "EngineStatistics")
       .def_ro("running", &EngineStatistics::running)
@@ -116,6 +143,7 @@ void bind_engine_reports(nb::module_& module) {
       .def_ro("steps", &EngineStatistics::steps)
       .def_ro("computed_tokens", &EngineStatistics::computed_tokens)
       .def_ro("preemptions", &EngineStatistics::preemptions)
+      .def_ro("late_masks", &EngineStatistics::late_masks)
       .def_ro("used_pages", &EngineStatistics::used_pages)
       .def_ro("cached_pages", &EngineStatistics::cached_pages)
       .def_ro("free_pages", &EngineStatistics::free_pages)
@@ -135,10 +163,21 @@ void bind_engine(nb::module_& module) {
         new (self) Self({Engine(model, {step_rows, max_sequences, prefix_caching})});
       },
       Released());
-  def_with_options(type, "add", [](Self& self, const Tokens& prompt, const GenerationOptions& options) {
-    return *self.unlocked().open.insert(beside_step(self).add(prompt, options)).first;
-  });
+  using Mask = std::optional<nb::bytes>;
+  def_with_options<Mask>(
+      type, "add",
+      [](Self& self, const Tokens& prompt, const GenerationOptions& options, const Mask& allowed) {
+        const std::vector<std::uint32_t> mask = allowed ? to_mask(*allowed) : std::vector<std::uint32_t>();
+        return *self.unlocked().open.insert(beside_step(self).add(prompt, options, mask)).first;
+      },
+      "allowed"_a = nb::none());
   type.def(
+          "allow",
+          [](Self& self, RequestId request, const nb::bytes& allowed) {
+            beside_step(self).allow(request, to_mask(allowed));
+          },
+          "request"_a, "allowed"_a)
+      .def(
           "cancel", [](Self& self, RequestId request) { beside_step(self).cancel(request); }, "request"_a)
       .def("step",
            [](Self& self) {

@@ -13,9 +13,10 @@ struct Sample {
   std::int64_t top_k = 0;
   float top_p = 1, repetition_penalty = 1;
   std::uint64_t seed = 0;
+  float min_p = 0;
 
   selector::Draw draw() const {
-    return selector::make_draw(vocabulary, temperature, top_k, top_p, repetition_penalty, seed);
+    return selector::make_draw(vocabulary, temperature, top_k, top_p, repetition_penalty, seed, min_p);
   }
 };
 
@@ -39,13 +40,14 @@ Integers draw(const std::shared_ptr<const ocl::Runtime>& runtime, const Tensor& 
               int count, const Integers& prompt = {}) {
   ocl::Stream stream(runtime);
   llm::Sampler sampler(stream, settings.vocabulary);
-  const auto other = sampler.remember({});
-  const auto seen = sampler.remember(prompt);
+  llm::Sequence other{0, {}, {}}, sequence{1, {}, prompt};
+  other.draw = sequence.draw = settings.draw();
+  sampler.draw_of(other, 0);
   Integers tokens;
   while (std::ssize(tokens) < count) {
-    std::vector<selector::Draw> draws(settings.repetition_penalty == 1 ? std::min(count, 100) : 1, settings.draw());
+    std::vector<selector::Draw> draws(settings.repetition_penalty == 1 ? std::min(count, 100) : 1);
     for (std::size_t i = 0; i < draws.size(); ++i)
-      draws[i].position = static_cast<std::int32_t>(tokens.size() + i), draws[i].seen_slot = *seen;
+      draws[i] = sampler.draw_of(sequence, std::ssize(prompt) + static_cast<std::int64_t>(tokens.size() + i));
     std::ranges::copy(draw_together(sampler, stream, logits, draws), back_inserter(tokens));
   }
   return tokens;
@@ -62,7 +64,7 @@ Floats expected_probabilities(const Floats& logits, const Sample& settings) {
   Floats result(logits.size());
   double kept = 0;
   for (const std::size_t i : order) {
-    if (kept < settings.top_p * total) kept += result[i] = weight(i);
+    if (kept < settings.top_p * total && weight(i) >= settings.min_p) kept += result[i] = weight(i);
   }
   for (double& probability : result) probability /= kept;
   return result;
@@ -83,7 +85,8 @@ TEST(Sampling, DrawsFollowTheTruncatedSoftmax) {
   Tensor logits = Random(2).tensor(f32, {2100}, -9, -5);
   for (std::size_t i = 0; i < 8; ++i) logits.set_float(i * 297, 1.5 - 0.4 * static_cast<double>(i));
   for (const auto& runtime : device_views()) {
-    for (const Sample& settings : {Sample{2100, 1}, {2100, 2, 6}, {2100, 0.7F, 0, 0.8F}, {2100, 1.5F, 5, 0.7F}}) {
+    for (const Sample& settings :
+         {Sample{2100, 1}, {2100, 2, 6}, {2100, 0.7F, 0, 0.8F}, {2100, 1.5F, 5, 0.7F}, {2100, 2, 0, 1, 1, 0, 0.5F}}) {
       const Floats expected = expected_probabilities(logits.to_floats(), settings);
       Floats counts(expected.size());
       for (const std::int64_t token : draw(runtime, logits, settings, draws)) ++counts.at(token);
@@ -117,6 +120,19 @@ TEST(Sampling, TheShortlistKeepsWhatTheRadixSearchKeeps) {
   }
 }
 
+TEST(Sampling, MinPKeepsTheTokensNearTheTop) {
+  Tensor logits = Random(9).tensor(f32, {2100}, -9, 0);
+  // At this temperature, half the top's probability is 1.386 below it.
+  for (const auto& [token, logit] : {std::pair{2099, 3.0}, {0, 1.62}, {700, 2.5}, {1400, 1.6}})
+    logits.set_float(token, logit);
+  for (const auto& runtime : device_views()) {
+    for (const std::int64_t top_k : {0, 9}) {
+      const Integers tokens = draw(runtime, logits, {2100, 2, top_k, 1, 1, 0, 0.5F}, 30);
+      EXPECT_THAT(std::set(tokens.begin(), tokens.end()), ElementsAre(0, 700, 2099));
+    }
+  }
+}
+
 TEST(Sampling, LogitsThatAllowNoTokenFailTheirRowAlone) {
   constexpr std::int64_t width = 2100;
   Tensor logits = Random(7).tensor(f32, {4, width}, -1, 1);
@@ -139,8 +155,13 @@ TEST(Sampling, LogitsThatAllowNoTokenFailTheirRowAlone) {
 TEST(Sampling, ADrawIsTheSameInAnyCompany) {
   const Tensor logits = Random(8).tensor(f32, {3, 2100}, -3, 3);
   std::vector<selector::Draw> draws;
-  for (const Sample& settings :
-       {Sample{2100}, {2100, 1}, {2100, 2, 6}, {2100, 2, 300}, {2100, 0.7F, 0, 0.3F}, {2100, 1.5F, 100, 0.7F}}) {
+  for (const Sample& settings : {Sample{2100},
+                                 {2100, 1},
+                                 {2100, 2, 6},
+                                 {2100, 2, 300},
+                                 {2100, 0.7F, 0, 0.3F},
+                                 {2100, 1.5F, 100, 0.7F},
+                                 {2100, 1, 0, 1, 1, 0, 0.8F}}) {
     for (int row = 0; row < 3; ++row) draws.emplace_back(settings.draw()).row = row;
   }
   for (const auto& runtime : device_views()) {
@@ -156,6 +177,8 @@ TEST(SmallKernels, SamplingStaysAmongTheTopK) {
   Tensor logits = Random(6).tensor(f32, {1031}, -1, 1);
   for (const std::size_t i : {0, 500, 1030}) logits.set_float(i, 2);
   EXPECT_THAT(draw(open_runtime("", {}), logits, {1031, 5, 3, 0.9F}, 1), ElementsAre(testing::AnyOf(0, 500, 1030)));
+  EXPECT_THAT(draw(open_runtime("", {}), logits, {1031, 5, 0, 1, 1, 0, 1}, 1),
+              ElementsAre(testing::AnyOf(0, 500, 1030)));
 }
 
 TEST(Sampling, TheSeedDecides) {

@@ -16,6 +16,7 @@ from nibble._core import (
     OutOfMemory,
     Port,
     ProfilingInfo,
+    TokenLogprobs,
     VariableState,
     version,
 )
@@ -43,5 +44,6 @@ __all__ = [
     "Outputs",
     "Port",
     "ProfilingInfo",
+    "TokenLogprobs",
     "VariableState",
 ]

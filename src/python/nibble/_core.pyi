@@ -79,10 +79,20 @@ class InferRequest:
     def get_profiling_info(self) -> list[ProfilingInfo]: ...
     def get_selection(self) -> Explanation: ...
 
+class TokenLogprobs:
+    """The model's own natural log probabilities at one place in a text, which no option or mask changes."""
+
+    token: int
+    logprob: float
+    top: list[tuple[int, float]]
+    """The most likely tokens with theirs, the likeliest first."""
+
 class Generation:
     tokens: list[int]
     times: list[float]
     reused_tokens: int
+    logprobs: list[TokenLogprobs]
+    prompt_logprobs: list[TokenLogprobs]
     end: Literal["length", "stop_token", "callback"]
 
 class Generator:
@@ -101,6 +111,13 @@ class Generator:
         repetition_penalty: float = 1,
         seed: int = 0,
         prefill_chunk: int = 512,
+        min_p: float = 0,
+        presence_penalty: float = 0,
+        frequency_penalty: float = 0,
+        logit_bias: dict[int, float] | None = None,
+        min_new_tokens: int = 0,
+        logprobs: int | None = None,
+        prompt_logprobs: int | None = None,
         on_token: Callable[[int], bool | None] | None = None,
     ) -> Generation:
         """`on_token` gets each token as it arrives, and returns False to stop."""
@@ -116,6 +133,9 @@ class EngineEvent:
     end: Literal["length", "stop_token", "cancelled", "failed"] | None
     cached_tokens: int
     error: Exception | None
+    logprobs: TokenLogprobs | None
+    prompt_logprobs: list[TokenLogprobs]
+    """Of the prompt's tokens but the first, in the request's first event."""
 
 class EngineStatistics:
     running: int
@@ -123,6 +143,7 @@ class EngineStatistics:
     steps: int
     computed_tokens: int
     preemptions: int
+    late_masks: int
     used_pages: int
     cached_pages: int
     free_pages: int
@@ -147,8 +168,21 @@ class Engine:
         repetition_penalty: float = 1,
         seed: int = 0,
         prefill_chunk: int = 512,
+        min_p: float = 0,
+        presence_penalty: float = 0,
+        frequency_penalty: float = 0,
+        logit_bias: dict[int, float] | None = None,
+        min_new_tokens: int = 0,
+        logprobs: int | None = None,
+        prompt_logprobs: int | None = None,
+        allowed: bytes | None = None,
     ) -> int:
-        """Returns the request's number. A prompt beyond `kv_cache_tokens` raises OutOfMemory."""
+        """Returns the request's number. A prompt beyond `kv_cache_tokens` raises OutOfMemory.
+
+        With `allowed`, the mask for its first token, the request is constrained: after each token it needs an `allow`.
+        """
+    def allow(self, request: int, allowed: bytes) -> None:
+        """Token t may come next if bit t % 8 of byte t // 8 is set. The bytes are padded to a multiple of 4."""
     def cancel(self, request: int) -> None:
         """The next `step` ends the request, and what it has computed stays cached."""
     def step(self) -> list[EngineEvent]:
