@@ -15,7 +15,7 @@ TEST(SmallCopies, TakeTheKernelOnlyWhereTheyWouldStall) {
   };
   for (const ocl::Direction direction : {upload, download}) {
     EXPECT_EQ(route("nvidia-h200", direction, 999, true, false), CopyRoute::ordinary);
-    EXPECT_EQ(route("nvidia-h200", direction, 51000, true, true), CopyRoute::kernel);
+    EXPECT_EQ(route("nvidia-h200", direction, 48 << 10, true, true), CopyRoute::kernel);
     EXPECT_EQ(route("nvidia-h200", direction, 99999, false, true), CopyRoute::kernel);
     EXPECT_EQ(route("intel-arc-a770", direction, 999, false, false), CopyRoute::ordinary);
   }
