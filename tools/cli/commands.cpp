@@ -126,7 +126,7 @@ void run(const Settings& settings, const std::filesystem::path& path, const std:
 void generate(const Settings& settings, const std::filesystem::path& path, const std::string& ids,
               const GenerationOptions& options) {
   const std::vector<std::int64_t> prompt = parse_integers(ids, "--ids");
-  // Kernels are still built after the first token, and their bar would erase its line.
+  // Kernels may be built after the first token, and their bar would erase its line.
   std::atomic<bool> line_is_open = false;
   Options muted = settings.options;
   muted.progress = [&](std::string_view stage, std::size_t done, std::size_t total) {

@@ -4,6 +4,7 @@ import contextlib
 import io
 import queue
 import sys
+import threading
 from typing import Any
 
 from tqdm import tqdm
@@ -12,23 +13,48 @@ from nibble import Error
 from nibble.llm.engine import Engine, Event, Job, Sampling, Summary
 
 
+class Screen:
+    """Keeps bars and an answer apart. Kernels may be built after the first token, and a bar erases its line."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._bar: tqdm[Any] | None = None
+        self._stage = ""
+        self._answering = False
+
+    def show_progress(self, stage: str, done: int, total: int) -> None:
+        with self._lock:
+            if self._answering:
+                return
+            if stage != self._stage and not sys.stderr.isatty():
+                print(f"{stage}...", file=sys.stderr)
+            self._stage = stage
+            if self._bar is None:
+                self._bar = tqdm(desc=stage, total=total, leave=False, disable=None, unit="")
+            self._bar.update(done - self._bar.n)
+            if done == total:
+                self._close_bar()
+
+    def write(self, text: str, *, last: bool = False) -> None:
+        with self._lock:
+            self._close_bar()
+            print(text, end="\n" if last else "", flush=True)
+            self._answering = not last
+
+    def _close_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+
+SCREEN = Screen()
+
+
 class ProgressBars:
     """A `progress` option that draws a bar for each stage, or without a terminal names the stage."""
 
-    def __init__(self) -> None:
-        self._bar: tqdm[Any] | None = None
-        self._stage = ""
-
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage != self._stage and not sys.stderr.isatty():
-            print(f"{stage}...", file=sys.stderr)
-        self._stage = stage
-        if self._bar is None:
-            self._bar = tqdm(desc=stage, total=total, leave=False, disable=None, unit="")
-        self._bar.update(done - self._bar.n)
-        if done == total:
-            self._bar.close()
-            self._bar = None
+        SCREEN.show_progress(stage, done, total)
 
 
 def read_input_as_saved() -> None:
@@ -60,10 +86,10 @@ def answer(engine: Engine, prompt: list[int], sampling: Sampling) -> tuple[str, 
             if not isinstance(event, str):
                 break
             text += event
-            print(event, end="", flush=True)
+            SCREEN.write(event)
         except KeyboardInterrupt:
             engine.cancel(job)
-    print(flush=True)
+    SCREEN.write("", last=True)
     if isinstance(event, Exception):
         raise event
     print(f"[{closing_line(event, engine.device)}]", file=sys.stderr, flush=True)
