@@ -103,13 +103,15 @@ class Finder {
 
   std::string export_advice() const {
     const std::string options = options_to_drop();
+    if (!is_language_model_) return "export with --weight-format int8" + (options.empty() ? "" : ", and " + options);
     return fmt::format("export with --weight-format int4 --group-size {}{}{}", best_group(),
                        is_mixed_ ? " --ratio 1.0" : "", options.empty() ? "" : ", and " + options);
   }
 
+  /// Language models are usually exported in 4 bits, and others in no fewer than 8.
   WeightsFormat reexported(WeightsFormat format) const {
-    format.type = DataType::u4;
-    format.group = best_group() > 0 && format.k % best_group() == 0 ? best_group() : format.k;
+    format.type = is_language_model_ ? DataType::u4 : DataType::u8;
+    format.group = is_language_model_ && best_group() > 0 && format.k % best_group() == 0 ? best_group() : format.k;
     format.scale_type = DataType::f16;
     format.zero_type = DataType::u8;
     format.zero = 0;
@@ -146,7 +148,7 @@ class Finder {
       return task.node->primitive->select(in, task.shape, defaults_);
     };
     if (compare(task, select(false), options_to_drop())) return;
-    // Other kinds of model are not expected to have 4-bit weights.
+    // Other kinds of model are not expected to have compressed weights.
     if (is_language_model_ || task.choice->selection.winner().verdict.priority >= Priority::general)
       compare(task, select(true), export_advice());
   }

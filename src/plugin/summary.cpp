@@ -22,12 +22,13 @@ struct Kind {
 
 /// An exporter's name is the module's path, and then the operation behind a slash.
 std::string short_name(std::string_view name) {
-  if (const std::size_t slash = name.find('/'); slash != std::string_view::npos && name.starts_with("__module."))
-    name = name.substr(0, slash);
+  // Merged products have the name of the first.
+  const bool merged = name.ends_with("/merged");
+  if (name.starts_with("__module.") || merged) name = name.substr(0, name.find('/'));
   for (const std::string_view prefix : {"__module.", "model."}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
-  return std::string(name);
+  return std::string(name) + (merged ? "+" : "");
 }
 
 /// The name with a star for each number in which `other` differs, or else with a mark that there are others.
@@ -134,8 +135,11 @@ std::string paragraph(const std::string& label, const std::string& text) {
   return lines + "\n";
 }
 
-std::string slow_paths_text(const std::vector<SlowPath>& paths) {
-  if (paths.empty()) return "Nothing is off the tuned path.\n";
+std::string slow_paths_text(const InferenceSummary& summary) {
+  const std::vector<SlowPath>& paths = summary.slow_paths;
+  if (paths.empty())
+    return fmt::format("Nothing is off the tuned path{}.\n",
+                       summary.unplanned_nodes > 0 ? ", but the shapes may yet change the kernels" : "");
   std::string text = "Off the tuned path:\n";
   for (const SlowPath& path : std::span(paths).first(std::min(paths.size(), most_slow_paths))) {
     std::string where;
@@ -173,6 +177,10 @@ std::string kinds_text(std::vector<Kind> kinds) {
     text += kind.bytes > 0 ? line(kind.nodes, kind.launches, size_text(kind.bytes), kind)
                            : line(kind.nodes, "?", "?", kind);
   }
+  if (std::ranges::any_of(kinds, [](const Kind& kind) { return kind.name.ends_with('+'); }))
+    text += "+ marks a product that is merged with the others of its input.\n";
+  if (std::ranges::any_of(kinds, [](const Kind& kind) { return kind.bytes > 0 && kind.launches == 0; }))
+    text += "Nodes that share their launches count them once, at the last.\n";
   return text;
 }
 
@@ -195,8 +203,8 @@ std::string Explanation::to_summary() const {
         fmt::format(", and at least {} of working buffers", size_text(static_cast<double>(summary.working_bytes)));
   return paragraph("Device:  ", fmt::format("{}, {} tier", device, summary.tier)) +
          paragraph("For:     ", summary.inference) + paragraph("Work:    ", work) + paragraph("Memory:  ", memory) +
-         (batching.empty() ? "" : paragraph("Engine:  ", batching)) + "\n" + slow_paths_text(summary.slow_paths) +
-         "\n" + kinds_text(kinds);
+         (batching.empty() ? "" : paragraph("Engine:  ", batching)) + "\n" + slow_paths_text(summary) + "\n" +
+         kinds_text(kinds);
 }
 
 std::string summary_json(const Explanation& explanation) {

@@ -107,6 +107,12 @@ void bind_models(nb::module_& module) {
     const WithoutGil released;
     return Core().explain(model, device, options, shapes);
   });
+  module.def("explain_step", [](const std::filesystem::path& model, const std::string& device, const nb::dict& given,
+                                std::int64_t tokens, std::int64_t past) {
+    const Options options = to_options(given);
+    const WithoutGil released;
+    return Core().explain_step(model, {tokens, past}, device, options);
+  });
 }
 
 }  // namespace nibble::python

@@ -41,12 +41,14 @@ void bind_reports(nb::module_& module) {
       .def_ro("weights_layout", &NodeReport::weights_layout)
       .def_ro("knobs", &NodeReport::knobs)
       .def_ro("launches", &NodeReport::launches)
+      .def_ro("sources", &NodeReport::sources)
       .def_ro("candidates", &NodeReport::candidates);
   nb::class_<Explanation>(module, "Explanation")
       .def_ro("device", &Explanation::device)
       .def_ro("nodes", &Explanation::nodes)
       .def_prop_ro("batching", [](const Explanation& self) { return to_text(self.batching); })
       .def("__str__", [](const Explanation& self) { return to_text(self.to_table()); })
+      .def("to_summary", [](const Explanation& self) { return to_text(self.to_summary()); })
       .def("to_json", &Explanation::to_json)
       .def("to_dot", [](const Explanation& self) { return to_text(self.to_dot()); });
   nb::class_<ProfilingInfo>(module, "ProfilingInfo")

@@ -30,14 +30,16 @@ class NodeReport:
     weights_layout: str
     knobs: str
     launches: int
+    sources: list[str]
     candidates: list[CandidateReport]
 
 class Explanation:
-    """What the selector chose for each node. `str` gives the table of `nibble explain`."""
+    """What the selector chose for each node. `str` gives the table of `nibble explain --all`."""
 
     device: str
     nodes: list[NodeReport]
     batching: str
+    def to_summary(self) -> str: ...
     def to_json(self) -> str: ...
     def to_dot(self) -> str: ...
 
@@ -236,4 +238,7 @@ def device_info(device: str, /) -> DeviceInfo: ...
 def compile_model(model: str | os.PathLike[str], device: str, options: dict[str, object], /) -> CompiledModel: ...
 def explain(
     model: str | os.PathLike[str], device: str, options: dict[str, object], shapes: Mapping[str, Sequence[int]], /
+) -> Explanation: ...
+def explain_step(
+    model: str | os.PathLike[str], device: str, options: dict[str, object], tokens: int, past: int, /
 ) -> Explanation: ...

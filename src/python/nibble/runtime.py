@@ -233,3 +233,9 @@ class Core:
     ) -> _core.Explanation:
         """The kernels that would run for inputs of these shapes. The device may be a .json description."""
         return _core.explain(model, device_name, options, dict(shapes or {}))
+
+    def explain_step(
+        self, model: str | os.PathLike[str], device_name: str = "", tokens: int = 1, past: int = 0, **options: object
+    ) -> _core.Explanation:
+        """The same for a language model's step of `tokens` after `past` others, as an Engine runs it."""
+        return _core.explain_step(model, device_name, options, tokens, past)
