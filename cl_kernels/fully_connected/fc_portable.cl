@@ -18,7 +18,7 @@ KERNEL fc_portable(FC_ARGUMENTS) {
   UNROLL
   for (int r = 0; r < ROWS; ++r) sums[r] = 0.0f, squares[r] = 0.0f;
 
-  for (int first_k = slice * SPAN; first_k < K; first_k += SLICES * SPAN) {
+  for (int first_k = slice * SPAN; first_k < (IS_IDLE(first_row) ? 0 : K); first_k += SLICES * SPAN) {
     global const uchar* codes = codes_at(weights, n, first_k);
     const floatv scale = load_scales(weights, n, first_k), offset = -load_zeros(weights, n, first_k) * scale;
     const floatv odd_scale = ODD_GROUPS ? load_scales(weights, n, first_k + 1) : scale;

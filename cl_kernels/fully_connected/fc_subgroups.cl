@@ -28,7 +28,7 @@ KERNEL fc_subgroups(FC_ARGUMENTS) {
   const size_t n = FIRST_WEIGHT_ROW(first_row) + first_n;
   float sums[ROWS][PARTS] = {{0.0f}}, squares[ROWS] = {0.0f};
 
-  for (int first_k = slice * SPAN; first_k < K; first_k += SUBGROUPS * SPAN) {
+  for (int first_k = slice * SPAN; first_k < (IS_IDLE(first_row) ? 0 : K); first_k += SUBGROUPS * SPAN) {
     float scale[PARTS], offset[PARTS];
     UNROLL
     for (int p = 0; p < PARTS; ++p) {

@@ -14,9 +14,10 @@ KERNEL fc_tiled(FC_ARGUMENTS) {
             first_row = get_group_id(0) / CEIL_DIV(N, TILE) * TILE;
   float4 sums[4] = {0.0f, 0.0f, 0.0f, 0.0f}, squares = 0.0f;
 
-  for (int first_k = 0; first_k < K; first_k += DEPTH) {
+  for (int first_k = 0; first_k < (IS_IDLE(first_row) ? 0 : K); first_k += DEPTH) {
     for (int i = item; i < TILE * DEPTH; i += GROUP_SIZE) {
-      const int k = first_k + i % DEPTH, line = i / DEPTH, n = min(first_n + line, N - 1);
+      const int k = first_k + i % DEPTH, line = i / DEPTH;
+      const size_t n = FIRST_WEIGHT_ROW(first_row) + min(first_n + line, N - 1);
       ((local float*)inputs[i % DEPTH])[line] = k < K ? INPUT_ROW(first_row + line)[k] : 0.0f;
       ((local float*)slab[i % DEPTH])[line] = k < K ? load_weight(weights, n, k) * GAMMA(k) : 0.0f;
     }

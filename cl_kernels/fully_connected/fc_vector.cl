@@ -31,6 +31,7 @@ INLINE float2 stage_span(global const float* input, global const float* gamma, i
 KERNEL fc_vector(FC_ARGUMENTS) {
   // Row blocks vary fastest, so a tile's weights stay in the cache while they are needed.
   const int first_row = get_group_id(0) * ROWS, first_n = get_group_id(1) * W_TILE;
+  if (IS_IDLE(first_row)) return;
   const size_t n = FIRST_WEIGHT_ROW(first_row) + first_n;
   floatv sums[ROWS][PARTS];
   float squares[ROWS], staged[ROWS][SPAN];

@@ -18,6 +18,7 @@ struct ExpertProduct {
 };
 
 KernelList<ExpertProduct> kernels(const ExpertProduct&);
-inline std::string tuning_key(const ExpertProduct& product) { return tuning_key(product.each); }
+/// Only one token is tuned: with more, the best kernel changes with their number.
+std::string tuning_key(const ExpertProduct& product);
 
 }  // namespace nibble::selector

@@ -68,7 +68,8 @@ TEST(LayerStacks, ForcingWhatCannotRunIsAnError) {
   const fs::path mixture = models::write_synthetic(models::find_architecture("qwen3-moe-tiny"), scratch_folder());
   EXPECT_THAT(error_of([&] { on_h200(mixture, forcing(persistent)); }),
               HasSubstr("cannot serve the layer of 'layers.0.attention'"));
-  EXPECT_THAT(error_of([&] { on_h200(mixture, forcing("fc_tiled_mma")); }), HasSubstr("each row has its own matrix"));
+  EXPECT_THAT(error_of([&] { on_h200(mixture, forcing("layers.0.gate_proj=fc_few_rows_mma")); }),
+              HasSubstr("each row has its own matrix"));
   Options plain = forcing(persistent);
   plain.fusion = false;
   EXPECT_THAT(error_of([&] { on_h200(tiny_model(), plain); }), HasSubstr("it has no fused decoder layer"));

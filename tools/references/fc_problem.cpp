@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "tools/models/random.hpp"
 #include "tools/references/problem.hpp"
@@ -15,9 +16,10 @@ double expected_output(const selector::FullyConnected& fc, std::int64_t routed, 
                        const std::vector<Tensor>& in, std::int64_t row, std::int64_t column) {
   const selector::WeightsFormat& format = fc.weights;
   const std::int64_t input_row = routed > 0 ? row / routed : row;
-  const std::int64_t expert = routed > 0           ? std::lround(at(in[experts_input], row))
+  const std::int64_t chosen = routed > 0           ? std::lround(at(in[experts_input], row))
                               : format.experts > 0 ? row / (fc.rows / format.experts)
                                                    : 0;
+  const std::int64_t expert = std::clamp<std::int64_t>(chosen, 0, std::max<std::int64_t>(format.experts, 1) - 1);
   const auto product = [&](std::int64_t n) {
     double sum = 0;
     double squares = 0;
@@ -83,8 +85,26 @@ Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& we
 
 namespace {
 
+/// Each token's differ, as a router's do.
+Tensor random_experts(models::Random& random, std::int64_t rows, std::int64_t experts, std::int64_t top_k) {
+  std::vector<std::int64_t> chosen;
+  while (std::ssize(chosen) < rows) {
+    const std::int64_t expert = random.integer(0, experts - 1);
+    if (std::find(chosen.end() - std::ssize(chosen) % top_k, chosen.end(), expert) == chosen.end())
+      chosen.push_back(expert);
+  }
+  return Tensor::from_integers(DataType::i32, {rows}, chosen);
+}
+
+std::int64_t matrices_read(const selector::FullyConnected& fc, const Tensor& experts) {
+  if (!experts) return std::max<std::int64_t>(fc.weights.experts, 1);
+  const std::vector<std::int64_t> chosen = experts.to_integers();
+  return std::ssize(std::set(chosen.begin(), chosen.end()));
+}
+
 /// `fc.rows` counts the rows of all matrices, if there is a stack of them.
-Problem product_problem(selector::FullyConnected fc, std::int64_t routed, double magnitude, std::uint64_t seed) {
+Problem product_problem(selector::FullyConnected fc, std::int64_t routed, std::int64_t top_k, double magnitude,
+                        std::uint64_t seed) {
   const selector::WeightsFormat& format = fc.weights;
   const std::int64_t width = fc.epilogue.gated ? format.n / 2 : format.n;
   models::Random random(seed);
@@ -94,22 +114,21 @@ Problem product_problem(selector::FullyConnected fc, std::int64_t routed, double
   if (fc.prologue.norm_epsilon) in[gamma_input] = random.tensor(DataType::f32, {format.k}, 0.5, 1.5);
   if (fc.epilogue.bias) in[bias_input] = random.tensor(DataType::f32, {format.n});
   if (fc.epilogue.residual) in[residual_input] = random.tensor(DataType::f32, {fc.rows, width});
-  if (routed > 0)
-    in[experts_input] = random.tensor(DataType::i32, {fc.rows}, 0, static_cast<double>(format.experts - 1));
+  if (routed > 0) in[experts_input] = random_experts(random, fc.rows, format.experts, top_k);
   const graph::Weights weights = random_weights(format, seed + 1);
   fc.largest_scale = static_cast<float>(6 / std::sqrt(format.k) / std::ldexp(1, bit_width(format.type)));
 
-  Problem problem{[fc, routed](const selector::Context& context) {
+  Problem problem{[fc, routed, top_k](const selector::Context& context) {
                     if (fc.weights.experts == 0) return selector::select(fc, context);
-                    selector::ExpertProduct product{fc, fc.rows, routed};
+                    selector::ExpertProduct product{fc, fc.rows, routed, top_k};
                     product.each.rows = 1;
                     return selector::select(product, context);
                   },
                   in,
                   {{weights_input, weights}},
                   {{DataType::f32, {fc.rows, width}}}};
-  problem.bytes =
-      format.payload_bytes() * std::clamp<std::int64_t>(format.experts, 1, fc.rows) + 4 * fc.rows * (format.k + width);
+  problem.bytes = format.payload_bytes() * matrices_read(fc, in[experts_input]) +
+                  4 * (element_count(in[x_input].get_shape()) + fc.rows * width);
   const auto expected = std::make_shared<std::vector<std::pair<std::int64_t, double>>>();
   problem.error = [=](const std::vector<Tensor>& out) {
     for (const std::int64_t i : sample_positions(expected->empty() ? fc.rows * width : 0,
@@ -126,13 +145,13 @@ Problem product_problem(selector::FullyConnected fc, std::int64_t routed, double
 }  // namespace
 
 Problem fc_problem(const selector::FullyConnected& fc, double magnitude, std::uint64_t seed) {
-  return product_problem(fc, 0, magnitude, seed);
+  return product_problem(fc, 0, 1, magnitude, seed);
 }
 
 Problem expert_problem(const selector::ExpertProduct& product) {
   selector::FullyConnected all = product.each;
   all.rows = product.rows;
-  return product_problem(all, product.routed, 1, 7);
+  return product_problem(all, product.routed, product.top_k, 1, 7);
 }
 
 }  // namespace nibble::bench
