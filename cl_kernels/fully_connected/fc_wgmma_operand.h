@@ -3,7 +3,8 @@
 // The operand is [row / WGMMA_N][block], each block as wgmma.h wants it in local memory and padded with zeros to whole
 // chunks. A step's even columns come before its odd ones, as in fc_mma.h. `factors` gets what each row's sums must be
 // multiplied by. With SCALES_SUMS the odd columns are divided by ODD_FACTOR, and `totals`, [row / WGMMA_N][span][row %
-// WGMMA_N], gets the sum of each span's rounded values times CODE_UNIT.
+// WGMMA_N], gets the sum of each span's rounded values times CODE_UNIT. For a product by expert, which gathers its
+// tiles, 1 takes the place of WGMMA_N in both layouts.
 //
 // Constants: WGMMA_N, CHUNK_BLOCKS, SPAN, SCALES_SUMS.
 #pragma once
@@ -15,6 +16,12 @@
 #define CHUNKS CEIL_DIV(BLOCKS, CHUNK_BLOCKS)
 #define OPERAND_BLOCKS (CHUNKS * CHUNK_BLOCKS)
 #define OPERAND_BLOCK_VECTORS (8 * WGMMA_N)
+#ifdef SORTED_TILE_ROWS
+#define GATHERS 1
+#else
+#define GATHERS 0
+#endif
+#define ROWS_TOGETHER (GATHERS ? 1 : WGMMA_N)
 #define SPANS (64 * CHUNK_BLOCKS / SPAN)
 // What a code of 1 is as the bits of an f16.
 #define CODE_UNIT 0x1p-24f
@@ -26,7 +33,7 @@ typedef struct {
 
 #define ROW_TURNS CEIL_DIV(16 * OPERAND_BLOCKS, WORKERS)
 // A row that fits into the registers is read once; a longer one twice, in pieces.
-#define PIECE_TURNS (ROW_TURNS <= 20 ? ROW_TURNS : 8)
+#define PIECE_TURNS (ROW_TURNS <= (GROUP_SIZE <= 512 ? 20 : 10) ? ROW_TURNS : 8)
 #define PIECES CEIL_DIV(ROW_TURNS, PIECE_TURNS)
 
 // The four columns that this lane takes in a turn.
@@ -65,16 +72,16 @@ INLINE void store_piece(Operand operand, size_t row, int piece, const float4* v,
     UNROLL
     for (int turn = 0; turn < PIECE_TURNS; ++turn) totals[turn] += subgroup_xor(totals[turn], mask);
   }
-  const size_t tile = row / WGMMA_N;
-  const int column = row % WGMMA_N;
+  const size_t tile = row / ROWS_TOGETHER;
+  const int column = row % ROWS_TOGETHER;
   UNROLL
   for (int turn = 0; turn < PIECE_TURNS; ++turn) {
     const uint quad = quad_of(piece, turn);
     if (quad >= 16 * OPERAND_BLOCKS) continue;
-    global uint4* block = operand.blocks + (tile * OPERAND_BLOCKS + quad / 16) * OPERAND_BLOCK_VECTORS;
+    global uint4* block = operand.blocks + (tile * OPERAND_BLOCKS + quad / 16) * 8 * ROWS_TOGETHER;
     ((global uint2*)(block + swizzled(column, quad % 16 / 4 * 2 + odd)))[quad / 2 % 2] = words[turn];
     if (SCALES_SUMS && quad % (SPAN / 4) == 0)
-      operand.totals[(tile * CHUNKS * SPANS + quad / (SPAN / 4)) * WGMMA_N + column] = totals[turn] * CODE_UNIT;
+      operand.totals[(tile * CHUNKS * SPANS + quad / (SPAN / 4)) * ROWS_TOGETHER + column] = totals[turn] * CODE_UNIT;
   }
 }
 

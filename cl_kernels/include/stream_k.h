@@ -62,51 +62,68 @@ INLINE uint2 locate_tile(uint tile, uint row_tiles, uint column_tiles) {
 }
 
 // Enough loads are in flight that a tile of few sums and many segments does not wait for each in turn.
-#define SEGMENTS_AT_ONCE (SUM_VECTORS <= 2 ? 8 : SUM_VECTORS <= 4 ? 4 : SUM_VECTORS <= 8 ? 2 : 1)
-
-// No two segments have the same sum of work-group and tile.
-INLINE global float* partial_sums(global float* partials, uint group, uint tile) {
-  return partials + ((size_t)(group + tile) * SUBGROUPS + subgroup_index()) * (128 * SUM_VECTORS) + 4 * subgroup_lane();
-}
+#define SEGMENTS_AT_ONCE (SUM_VECTORS == 1 ? 10 : SUM_VECTORS <= 8 ? (GROUP_SIZE <= 640 ? 18 : 12) / SUM_VECTORS : 1)
 
 INLINE bool is_whole(Segment segment) { return segment.end - segment.begin == CHUNKS; }
 
-// The first and the last of the work-groups that share a tile.
-INLINE uint2 sharers_of(StreamK plan, uint tile) {
-  return (uint2)(run_holding(plan, tile * CHUNKS), run_holding(plan, (tile + 1) * CHUNKS - 1));
+// Where the segments of one tile meet. Their sums lie side by side in `partials`, from `first` to `last`.
+typedef struct {
+  global float* partials;
+  uint own, first, last;
+  // One for each warp.
+  global uint* counters;
+} Meeting;
+
+// No two segments have the same sum of work-group and tile.
+INLINE Meeting meeting_of(StreamK plan, uint tile, global float* partials, global uint* counters) {
+  const uint first = run_holding(plan, tile * CHUNKS), last = run_holding(plan, (tile + 1) * CHUNKS - 1);
+  const Meeting meeting = {partials, (uint)get_group_id(0) + tile, first + tile, last + tile,
+                           counters + first * SUBGROUPS};
+  return meeting;
+}
+
+INLINE global float* partial_sums(Meeting meeting, uint segment) {
+  return meeting.partials + ((size_t)segment * SUBGROUPS + subgroup_index()) * (128 * SUM_VECTORS) +
+         4 * subgroup_lane();
 }
 
 // Leaves a warp's sums of a segment that is not whole. True in the last to do so of the warps that hold this part of
-// the tile, which then calls add_partials: so none waits. `counters` has one for each warp of each sharer.
-INLINE bool hand_over(StreamK plan, uint tile, const float4* sums, global float* partials, global uint* counters) {
-  global float* own = partial_sums(partials, get_group_id(0), tile);
+// the tile, which then calls add_segments: so none waits.
+INLINE bool leave_segment(Meeting meeting, const float4* sums) {
+  global float* own = partial_sums(meeting, meeting.own);
   UNROLL
   for (int i = 0; i < SUM_VECTORS; ++i) publish4((global uint*)own + 128 * i, as_uint4(sums[i]));
-  const uint2 groups = sharers_of(plan, tile);
-  const uint others = groups.y - groups.x;
+  const uint others = meeting.last - meeting.first;
   uint is_last = 0;
   subgroup_barrier();
-  if (subgroup_lane() == 0)
-    is_last = count_arrival(counters + groups.x * SUBGROUPS + subgroup_index(), others) == others;
+  if (subgroup_lane() == 0) is_last = count_arrival(meeting.counters + subgroup_index(), others) == others;
   subgroup_barrier();
   return warp_largest_uint(is_last);
 }
 
 // Adds in the order of K, so the order of arrival does not reach the result.
-INLINE void add_partials(StreamK plan, uint tile, float4* sums, global float* partials) {
-  const uint first = sharers_of(plan, tile).x, last = sharers_of(plan, tile).y;
+INLINE void add_segments(Meeting meeting, float4* sums) {
   UNROLL
   for (int i = 0; i < SUM_VECTORS; ++i) sums[i] = 0.0f;
   KEEP_LOOP
-  for (uint group = first; group <= last; group += SEGMENTS_AT_ONCE) {
+  for (uint segment = meeting.first; segment <= meeting.last; segment += SEGMENTS_AT_ONCE) {
     UNROLL
     for (int j = 0; j < SEGMENTS_AT_ONCE; ++j) {
-      global float* other = partial_sums(partials, min(group + j, last), tile);
+      global float* other = partial_sums(meeting, min(segment + j, meeting.last));
       UNROLL
       for (int i = 0; i < SUM_VECTORS; ++i) {
         const float4 loaded = observe_float4(other + 128 * i);
-        sums[i] += j == 0 || group + j <= last ? loaded : 0.0f;
+        sums[i] += j == 0 || segment + j <= meeting.last ? loaded : 0.0f;
       }
     }
   }
+}
+
+// The same two for a tile of a StreamK.
+INLINE bool hand_over(StreamK plan, uint tile, const float4* sums, global float* partials, global uint* counters) {
+  return leave_segment(meeting_of(plan, tile, partials, counters), sums);
+}
+
+INLINE void add_partials(StreamK plan, uint tile, float4* sums, global float* partials) {
+  add_segments(meeting_of(plan, tile, partials, 0), sums);
 }

@@ -68,6 +68,9 @@ INLINE void wgmma_fence(void) { asm volatile(SM_90A("wgmma.fence.sync.aligned;")
 INLINE void wgmma_commit(void) { asm volatile(SM_90A("wgmma.commit_group.sync.aligned;")::: "memory"); }
 #define WGMMA_WAIT(groups_left) asm volatile(SM_90A("wgmma.wait_group.sync.aligned %0;")::"n"(groups_left) : "memory")
 
+// Goes between other writes to local memory than bulk copies and a wgmma that reads them.
+INLINE void fence_before_wgmma_reads(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // These keep the compiler from moving the values' arithmetic across a fence or a wait.
 INLINE void pin_sums(float* sums) { asm volatile("" : SUMS(sums)); }
 INLINE void pin_pair(float2 pair) { asm volatile("" ::"f"(pair.x), "f"(pair.y)); }
@@ -95,6 +98,7 @@ EMULATED void wgmma(float* sums, uint4 a, WgmmaBlocks blocks, int step, bool acc
 
 INLINE void wgmma_fence(void) {}
 INLINE void wgmma_commit(void) {}
+INLINE void fence_before_wgmma_reads(void) {}
 #define WGMMA_WAIT(groups_left)
 INLINE void pin_sums(float* sums) {}
 INLINE void pin_pair(float2 pair) {}

@@ -126,6 +126,7 @@ const Kernel<ExpertProduct>* over_all_slots() {
 
 KernelList<ExpertProduct> kernels(const ExpertProduct& /*params*/) {
   static const std::array list{
+      NIBBLE_KERNEL(ExpertProduct, expert_wgmma),
       over_all_slots(),
       for_each_tile<fc_tiled_vector, by_blocks>(),
       for_each_tile<fc_tiled_subgroups, by_blocks>(),

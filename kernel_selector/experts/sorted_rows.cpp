@@ -48,7 +48,7 @@ std::string sort_refusal(const ExpertProduct& product, const DeviceCaps& device)
 
 Priority grouped_priority(const ExpertProduct& product, const DeviceCaps& device, double least_rows) {
   // What a compute unit reads in the time that the sort and its launch take.
-  constexpr double sort_bytes = 100'000;
+  constexpr double sort_bytes = 150'000;
   const double repeated_reads = static_cast<double>(product.rows) - experts_with_rows(product);
   const bool pays = rows_an_expert(product) >= least_rows &&
                     repeated_reads * static_cast<double>(product.each.weights.payload_bytes()) >

@@ -105,19 +105,47 @@ void expect_right_for_any_routing(const ExpertProduct& product, ocl::Stream& str
 }
 
 TEST(ExpertKernels, GroupedProductsAreRightForAnyRouting) {
-  const ExpertProduct product{gate_up({u4, 70, 192, 5, 96, f16, u8, 0, osv32}), 150, 2, 2};
   std::set<std::string_view> done;
   for (const auto& runtime : device_views()) {
+    if (runtime->caps().ptx_emulated) continue;
     ocl::Stream stream(runtime);
-    for (const selector::Candidate& candidate : selector::select(product, {runtime->caps()}).candidates) {
-      if (!candidate.verdict || runtime->caps().ptx_emulated) continue;
-      const selector::Plan plan = candidate.plan(candidate.variants().front());
-      if (plan.items.size() == 1 || !done.insert(candidate.kernel).second) continue;
-      SCOPED_TRACE(candidate.kernel);
-      expect_right_for_any_routing(product, stream, plan, candidate.tolerance);
+    for (const selector::Layout layout : {osv32, mma}) {
+      const ExpertProduct product{gate_up({u4, 70, 192, 5, 96, f16, u8, 0, layout}), 150, 2, 2};
+      for (const selector::Candidate& candidate : selector::select(product, {runtime->caps()}).candidates) {
+        if (!candidate.verdict) continue;
+        const selector::Plan plan = candidate.plan(candidate.variants().front());
+        if (plan.items.size() == 1 || !done.insert(candidate.kernel).second) continue;
+        SCOPED_TRACE(candidate.kernel);
+        expect_right_for_any_routing(product, stream, plan, candidate.tolerance);
+      }
     }
   }
   EXPECT_THAT(done, testing::IsSupersetOf({"fc_tiled", "fc_few_rows_portable"}));
+  EXPECT_EQ(done.contains("fc_tiled_wgmma"), device_views()[0]->caps().wgmma);
+}
+
+TEST(ExpertKernels, RowsInOrderAreGroupedToo) {
+  const auto runtime = device_views()[0];
+  ocl::Stream stream(runtime);
+  bench::Rig rig(stream, bench::expert_problem({{{u8, 10, 32, 3, 32, f16, u8, 0, osv16}, 1}, 3 * 67}));
+  const selector::Selection selection = rig.problem().select({runtime->caps(), {"fc_tiled"}});
+  EXPECT_LE(rig.error(selection.plan()), selection.winner().tolerance);
+}
+
+TEST(ExpertKernels, RowsAreSortedWhereTheyShareMatrices) {
+  const auto winner = [](const selector::DeviceCaps& device, std::int64_t tokens) {
+    FullyConnected fc = gate_up({u4, 1536, 2048, 128, 128, f16, u8});
+    fc.weights.layout = selector::choose_layout({fc}, {device});
+    return selector::select(ExpertProduct{fc, 8 * tokens, 8, 8}, {device}).winner().kernel;
+  };
+  const selector::DeviceCaps hopper = described("nvidia-h200");
+  EXPECT_EQ(winner(hopper, 1), "fc_gemv_mma");
+  EXPECT_EQ(winner(hopper, 512), "fc_tiled_wgmma");
+  EXPECT_EQ(winner(with_overrides(hopper, R"({"wgmma": false})"), 512), "fc_tiled_mma");
+  EXPECT_EQ(winner(with_overrides(hopper, R"({"ptx": 0})"), 1), "fc_gemv_portable");
+  EXPECT_EQ(winner(with_overrides(hopper, R"({"ptx": 0})"), 512), "fc_tiled");
+  EXPECT_EQ(winner(described("intel-iris-xe"), 1), "fc_gemv_subgroups");
+  EXPECT_EQ(winner(described("intel-iris-xe"), 512), "fc_tiled_subgroups");
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ std::shared_ptr<const ocl::Runtime> tensor_cores(std::int64_t units) {
     if (!view->caps().has_mma()) continue;
     selector::DeviceCaps caps = view->caps();
     caps.compute_units = units;
-    if (caps.ptx_emulated) caps.wgmma = true, caps.max_group_size = 512;
+    if (caps.ptx_emulated) caps.wgmma = true, caps.max_group_size = 1024;
     Options options;
     options.device_caps = to_json(caps);
     return open_runtime("", options);
@@ -41,6 +41,7 @@ struct Case {
   double magnitude = 1;
   /// A CPU takes many seconds to build each, so it runs only these.
   bool emulate = false;
+  std::int64_t routed = 0;
 };
 
 Case emulated(Case entry) {
@@ -51,6 +52,19 @@ Case emulated(Case entry) {
 Case wgmma(const FullyConnected& fc, std::int64_t rows, std::int64_t warpgroups, std::int64_t splits,
            std::int64_t units = 5, double magnitude = 1) {
   return {"fc_tiled_wgmma", fc, {{"rows", rows}, {"warpgroups", warpgroups}, {"splits", splits}}, units, magnitude};
+}
+
+/// With a stack of weights, the product's rows are those of the output.
+Case routed(Case entry, std::int64_t rows_an_input) {
+  entry.routed = rows_an_input;
+  return entry;
+}
+
+bench::Problem problem_of(const Case& entry) {
+  if (entry.fc.weights.experts == 0) return bench::fc_problem(entry.fc, entry.magnitude);
+  selector::ExpertProduct product{entry.fc, entry.fc.rows, entry.routed, std::max<std::int64_t>(entry.routed, 1)};
+  product.each.rows = 1;
+  return bench::expert_problem(product);
 }
 
 constexpr std::int64_t even_runs = selector::even_runs;
@@ -75,6 +89,13 @@ const std::map<std::string, Case> cases{
     {"scaled_sums_of_huge_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 9}, 16, 1, 2, 5, 1e30)},
     {"scaled_sums_of_tiny_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 9}, 16, 1, 2, 5, 1e-20)},
     {"huge_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 70}, 96, 2, 2, 5, 1e30)},
+    {"five_warpgroups", wgmma(fused({u4, 1500, 5376, 0, 128, f16, u8, 0, mma}, 14, true), 16, 5, even_runs, 7)},
+    {"experts_split", emulated(routed(wgmma(fused({u4, 70, 640, 3, 128, f16, u8, 0, mma}, 26, true), 8, 1, 2), 2))},
+    {"experts_of_many_tiles", routed(wgmma({{u4, 600, 768, 40, 128, f16, u8, 0, mma}, 2100}, 48, 4, 1), 1)},
+    {"experts_of_one_chunk", routed(wgmma({{u4, 330, 64, 90, 64, f16, u8, 0, mma}, 1200}, 16, 2, 1, 3), 4)},
+    {"experts_ragged", routed(wgmma(fused({i8, 171, 330, 7, 330, f32, {}, 128, mma}, 999, false), 128, 3, 2), 3)},
+    {"experts_in_order", wgmma(fused({i4, 130, 1120, 6, 32, f16, {}, 8, mma}, 222, true), 32, 2, 3, 132)},
+    {"mma_experts", emulated(routed({"fc_tiled_mma", fused({u4, 30, 768, 3, 128, f16, u8, 0, mma}, 26, true)}, 2))},
     {"mma_split", emulated({"fc_tiled_mma", fused({u4, 150, 1280, 0, 128, f16, u8, 0, mma}, 19, true)})},
     {"mma_split_osv", {"fc_tiled_mma", fused({i4, 97, 1984, 0, 64, f32, {}, 8, osv32}, 70, false)}},
 };
@@ -90,7 +111,7 @@ TEST_P(StreamKProducts, MatchTheReferenceWithTheSameBitsEachTime) {
   if (caps.ptx_emulated && !entry.emulate) GTEST_SKIP() << "SKIPPED: a CPU takes too long to build these";
 
   ocl::Stream stream(runtime);
-  bench::Rig rig(stream, bench::fc_problem(entry.fc, entry.magnitude));
+  bench::Rig rig(stream, problem_of(entry));
   const selector::Selection selection = rig.problem().select({caps, {entry.kernel}});
   const selector::Plan plan = entry.knobs.empty() ? selection.plan() : selection.winner().plan(entry.knobs);
   const std::vector<Tensor> first = rig.run(plan);

@@ -52,7 +52,16 @@ TEST(FullyConnected, ProductsByExpertMatchTheReference) {
        {selector::ExpertProduct{plain({u4, 40, 128, 5, 64, f16, u8, 0, osv32}, 1), 6, 2},
         {plain({u4, 24, 256, 3, 128, f16, u8, 0, mma}, 1), 4, 1},
         {plain({u8, 10, 32, 3, 32, f16, u8, 0, osv16}, 1), 6}}) {
-    expect_all_kernels_right(bench::expert_problem(product));
+    bench::Problem problem = bench::expert_problem(product);
+    // A CPU builds slowly, so there the kernels that sort rows are left to their own tests.
+    problem.select = [select = problem.select](const selector::Context& context) {
+      selector::Selection selection = select(context);
+      std::erase_if(selection.candidates, [](const selector::Candidate& candidate) {
+        return candidate.verdict && candidate.plan(candidate.variants().front()).items.size() > 1;
+      });
+      return selection;
+    };
+    expect_all_kernels_right(device_views()[0]->caps().gpu ? bench::expert_problem(product) : problem);
   }
 }
 

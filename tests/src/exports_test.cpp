@@ -89,6 +89,18 @@ std::vector<std::string> kernels_of(const fs::path& model, std::int64_t tokens) 
   return kernels;
 }
 
+/// These models' matrices are too small for sorting their rows to pay, so it takes force.
+Options with_grouped_experts(const fs::path& model) {
+  const selector::DeviceCaps device = open_runtime("", {})->caps();
+  const char* kernel = device.wgmma ? "fc_tiled_wgmma" : device.has_mma() ? "fc_tiled_mma" : "fc_tiled";
+  Options options;
+  for (const NodeReport& node : Core().explain(model, "").nodes) {
+    if (node.primitive == "fully_connected" && node.details.find("experts=") != std::string::npos)
+      options.force_kernel.push_back(fmt::format("{}={}", node.name, kernel));
+  }
+  return options;
+}
+
 class Exports : public testing::TestWithParam<std::string> {};
 
 TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
@@ -139,6 +151,14 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   const bool has_experts = std::ranges::count(nodes, "expert_routing", &NodeReport::primitive) > 0;
   EXPECT_LE(launches, has_experts ? 8 : 7);
   EXPECT_EQ(has_experts, GetParam().starts_with("mixtral") || GetParam().starts_with("qwen3_moe"));
+  if (has_experts) {
+    const Options grouped = with_grouped_experts(path);
+    EXPECT_EQ(grouped.force_kernel.size(), request.query_state().size());
+    const double error =
+        relative_error(bench::forced_logits(Core().compile_model(path, "", grouped), tokens, prompt), expected);
+    EXPECT_LE(error, allowed.by_default);
+    fmt::print("{}: error {:.1e} with grouped experts\n", GetParam(), error);
+  }
 
   const Explanation on_h200 =
       Core().explain(path, "tools/devices/nvidia-h200.json", {}, {{"input_ids", {1, 1}}, {"position_ids", {1, 1}}});

@@ -80,6 +80,24 @@ void add_attention(std::vector<KernelCase>& cases, const Options& options) {
   }
 }
 
+/// Qwen3-30B-A3B's, of which each token takes 8 of 128 at random.
+void add_experts(std::vector<KernelCase>& cases, const Context& context, const Options& options) {
+  constexpr std::int64_t experts = 128;
+  constexpr std::int64_t top_k = 8;
+  for (const Layer& layer : {Layer{"gate_up", 1536, 2048}, Layer{"down", 2048, 768}}) {
+    FullyConnected fc{{u4, layer.n, layer.k, experts, 128, f16, u8}, 1, *options.precision};
+    fc.epilogue.gated = layer.name == "gate_up";
+    if (fc.epilogue.gated) fc.epilogue.activation = &operation("Silu"), fc.prologue.norm_epsilon = 1e-6F;
+    fc.weights.layout =
+        options.force_layout.empty() ? choose_layout({fc}, context) : parse_layout(options.force_layout);
+    for (const std::int64_t tokens : {1, 8, 32, 128, 512, 4096}) {
+      const ExpertProduct product{fc, tokens * top_k, fc.epilogue.gated ? top_k : 1, top_k};
+      cases.push_back(
+          {fmt::format("experts_{}", tokens), std::string(layer.name), [=] { return expert_problem(product); }});
+    }
+  }
+}
+
 void add_rows(std::vector<KernelCase>& cases) {
   for (const std::int64_t rows : {1, 16384}) {
     const RmsNorm norm{f16, f16, rows, 4096, 1e-6F, 0, RmsNorm::Residual::before};
@@ -142,6 +160,7 @@ std::vector<KernelCase> kernel_cases(const Context& context, const Options& opti
   std::vector<KernelCase> cases;
   add_products(cases, context, options);
   add_attention(cases, options);
+  add_experts(cases, context, options);
   add_rows(cases);
   add_reductions(cases);
   std::vector<std::string> families;

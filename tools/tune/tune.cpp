@@ -53,7 +53,7 @@ class Tuner {
   /// The layout is chosen for one row, where it matters most; the other row counts follow it.
   Times tune(selector::ExpertProduct product, bool keep_layout) {
     selector::FullyConnected& fc = product.each;
-    product.rows = product.routed > 0 ? 8 * product.routed : fc.weights.experts;
+    product.rows = product.routed > 0 ? product.top_k : fc.weights.experts;
     const auto problem = [&] { return fc.weights.experts > 0 ? expert_problem(product) : fc_problem(fc); };
     const Layout usual = selector::choose_layout({fc}, untuned_);
     Layout layout_kept = fc.weights.layout = usual;
