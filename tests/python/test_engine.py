@@ -151,7 +151,7 @@ def test_jobs_end_beside_one_that_goes_on_and_leave_their_text_cached(model, lan
 def test_the_flags_that_bound_the_load(scripted, flags, most):
     folder = scripted()
     args = cli.make_parser().parse_args(["serve", str(folder), *flags])
-    with contextlib.closing(cli.make_engine(args, folder, Vocabulary(folder), 10**7)) as engine:
+    with contextlib.closing(cli.make_engine(args, cli.load_model(args, folder), Vocabulary(folder), 10**7)) as engine:
         for _ in range(most):
             start(engine, [9])
         with pytest.raises(QueueFull):

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import re
 import socket
 import threading
 import time
@@ -84,13 +85,12 @@ def test_fields_reach_the_template(port, fields, message, prompt_tokens):
 
 
 def test_other_fields_that_change_an_answer_are_refused_by_name(port):
-    fields = {"min_p": 0.1, "min_tokens": 3, "typical_p": 0.5, "logprobs": True, "top_logprobs": 2, "mirostat": 2}
-    fields |= {"grammar": "root", "guided_json": {}, "tool_choice": "required", "documents": [{"text": "a"}]}
+    fields = {"echo": True, "min_new_tokens": 3, "typical_p": 0.5, "prompt_logprobs": 2, "mirostat": 2}
+    fields |= {"grammar": "root", "guided_json": {}, "functions": [{}], "documents": [{"text": "a"}]}
     fields |= {"add_special_tokens": True, "truncate_prompt_tokens": 1, "chat_template": "a", "dry_multiplier": 0.8}
     for name, value in fields.items():
         status, reply = call(port, "/v1/chat/completions", {"messages": [{"role": "user"}], name: value})
         assert status == 400 and f"{name} is not supported" in reply["error"]["message"]
-    assert "logprobs is not" in call(port, "/v1/completions", {"prompt": "a", "logprobs": 0})[1]["error"]["message"]
     body = {"messages": [{"role": "user"}], "chat_template_kwargs": {"messages": []}}
     assert "cannot set messages" in call(port, "/v1/chat/completions", body)[1]["error"]["message"]
 
@@ -105,7 +105,7 @@ def test_null_is_not_set(port):
 
 
 def test_an_unknown_field_is_logged_once_as_text(model):
-    with serving(model) as server:
+    with serving(model, "--no-request-log") as server:
         for names in ["odd\nname", "model", "n"], ["odd\nname"], range(5000):
             assert call(server.port, "/v1/completions", {"prompt": "a"} | dict.fromkeys(names, 1))[0] == 200
         server.terminate()
@@ -183,7 +183,7 @@ def test_sigterm_ends_every_answer_with_an_error(model):
             *_, last, done = events_in(client.getresponse().read().decode())
             assert (last["error"]["code"], done) == ("shutting_down", "[DONE]")
         assert clients[2].getresponse().status == 503
-        assert server.stderr.read() == ""
+        assert all(re.match("nibble-llm: POST /v1/completions ", line) for line in server.stderr)
 
 
 class Flaky:
@@ -192,6 +192,7 @@ class Flaky:
     def __init__(self, model):
         self.device, self.output, self._engine = model.device, model.output, model.create_engine()
         self.cancel, self.idle, self.batching = self._engine.cancel, self._engine.idle, self._engine.batching
+        self.statistics = self._engine.statistics
         self.fails, self.error, self._doomed = lambda _: False, nibble.Error("cannot launch"), set()
 
     def create_engine(self, **_):

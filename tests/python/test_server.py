@@ -88,7 +88,7 @@ def test_refusals_name_the_cause(client, port):
         ({"prompt": ""}, 400, "empty"),
         ({"prompt": [1000]}, 400, "outside"),
         ({"prompt": "\ud800"}, 400, "nicode"),
-        ({"prompt": "a", "n": 2}, 400, "n is not supported"),
+        ({"prompt": "a", "best_of": 2}, 400, "best_of is not supported"),
         ({"prompt": "a", "temperature": -1}, 400, "temperature"),
         ({"prompt": "a" * 200000}, 413, "200000 bytes"),
         (iter([b" " * 70000] * 3), 413, "200000 bytes"),

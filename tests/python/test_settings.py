@@ -7,7 +7,7 @@ from released_support import ALPHA, BETA, END, GAMMA, NOTE, START, TEMPLATE, spe
 
 import nibble
 from nibble.llm.folder import FILES, locate
-from nibble.llm.settings import Sampling, context_length, recommended_sampling
+from nibble.llm.settings import AdjustedSampling, Sampling, context_length, recommended_sampling
 from nibble.llm.text import Vocabulary
 
 
@@ -38,6 +38,11 @@ def test_settings_shape_the_answer(scripted, run_llm, files, expected):
         ({"generation_config": {"do_sample": "true", "top_k": 20.0, "top_p": "0.5"}}, Sampling(None, 1, 20, 0.5)),
         ({"generation_config": {"do_sample": "false", "temperature": 0.7}}, Sampling()),
         ({"config": {"do_sample": True, "text_config": {"top_k": 3}}}, Sampling(temperature=1, top_k=3)),
+        (
+            {"generation_config": {"do_sample": True, "min_p": 0.5, "min_new_tokens": 2}},
+            AdjustedSampling(None, 1, 50, min_p=0.5, min_new_tokens=2),
+        ),
+        ({"generation_config": {"presence_penalty": 1.5, "min_p": 0.5}}, AdjustedSampling(presence_penalty=1.5)),
         ({"config": {"do_sample": True}, "generation_config": {}}, Sampling()),
     ],
 )
@@ -91,8 +96,8 @@ def test_flags_overrule_such_settings(scripted, run_llm):
 @pytest.mark.parametrize(
     ("settings", "names"),
     [
-        ({"do_sample": True, "top_k": 1, "min_p": 0.1}, "min_p"),
-        ({"num_beams": 4, "suppress_tokens": [1], "min_p": 0.1}, "num_beams and suppress_tokens"),
+        ({"do_sample": True, "top_k": 1, "typical_p": 0.1}, "typical_p"),
+        ({"num_beams": 4, "suppress_tokens": [1], "typical_p": 0.1}, "num_beams and suppress_tokens"),
     ],
 )
 def test_an_unsupported_setting_gets_a_warning(scripted, run_llm, settings, names):
@@ -109,6 +114,8 @@ def test_an_unsupported_setting_gets_a_warning(scripted, run_llm, settings, name
         ("--temperature", "nan", "temperature"),
         ("--temperature", "1e60", "temperature"),
         ("--repetition-penalty", "0", "repetition_penalty"),
+        ("--min-p", "2", "min_p"),
+        ("--frequency-penalty", "nan", "frequency_penalty"),
         ("--context", "1", "context length"),
         ("--max-request-bytes", "0", "--max-request-bytes"),
         ("--request-timeout", "0", "--request-timeout"),

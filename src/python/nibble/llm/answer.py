@@ -1,7 +1,7 @@
 """One answer between a token loop and its reader: the loop's options, and the text of its tokens. It runs no model."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ class TextOptions:
     keep_stop: bool = False
     """The text includes the stop string or token that ended it."""
     show_special_tokens: bool = False
+    marks: Mapping[int, str] | None = None
+    """As for TextStream."""
 
 
 class Answer:
@@ -33,10 +35,13 @@ class Answer:
             [*stops, *vocabulary.stop_strings],
             keep_stop=options.keep_stop,
             show_special_tokens=options.show_special_tokens,
+            marks=options.marks,
         )
+        self._tokens_before_stops = 0
 
     def generation_options(self, sampling: Sampling, context: int) -> dict[str, Any]:
         """The keywords of Engine.add."""
+        self._tokens_before_stops = getattr(sampling, "min_new_tokens", 0)
         room, wanted = context - self._prompt_tokens, sampling.max_new_tokens
         if wanted is None and self._max_length and self._max_length > self._prompt_tokens:
             wanted = self._max_length - self._prompt_tokens
@@ -51,12 +56,18 @@ class Answer:
         """An end token or a stop string has come. Only a stop string needs the loop to be told."""
         return self._at_end or self._stream.stopped
 
+    @property
+    def position(self) -> int:
+        """Where in the answer's text the next token starts."""
+        return self._stream.position
+
     def push(self, token: int) -> str:
         """The text that is now certain. Tokens that come after the stop add none."""
         if self.stopped:
             return ""
         self._at_end = token in self._ends
-        return "" if self._at_end and not self._keeps_end else self._stream.push(token)
+        self._tokens_before_stops -= 1
+        return "" if self._at_end and not self._keeps_end else self._stream.push(token, self._tokens_before_stops < 0)
 
     def finish(self) -> str:
         return self._stream.finish()

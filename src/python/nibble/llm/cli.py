@@ -3,15 +3,18 @@
 import argparse
 import contextlib
 import os
+import re
 import sys
 from dataclasses import fields
 from pathlib import Path
 
 import nibble
 from nibble.llm import terminal
+from nibble.llm.dialect import FORMATS, Dialect
+from nibble.llm.embedder import POOLINGS, Embedder, embeds, longest_text
 from nibble.llm.engine import DEFAULT_MAX_SEQUENCES, DEFAULT_PREFILL_CHUNK, Engine
 from nibble.llm.folder import locate
-from nibble.llm.settings import Sampling, context_length, recommended_sampling, warn_of_unsupported
+from nibble.llm.settings import AdjustedSampling, Sampling, context_length, recommended_sampling, warn_of_unsupported
 from nibble.llm.text import Vocabulary
 
 INTERRUPTED = 130
@@ -37,6 +40,13 @@ def seconds(text: str) -> float:
     if not 0 <= float(text) < 2**31:
         raise ValueError(text)
     return float(text)
+
+
+def origin(text: str) -> str:
+    """As a browser sends it, such as http://localhost:3000."""
+    if not re.fullmatch(r"\*|null|[\w+.-]+://[^/\s*]+/?", text):
+        raise ValueError(text)
+    return text.lower().removesuffix("/")
 
 
 class QueueLimit(argparse.Action):
@@ -65,7 +75,10 @@ def make_parser() -> argparse.ArgumentParser:
     sampling.add_argument("--temperature", type=float, help="0 takes the most likely token")
     sampling.add_argument("--top-k", type=count_or_off, help="0 or -1 for all tokens")
     sampling.add_argument("--top-p", type=float)
+    sampling.add_argument("--min-p", type=float)
     sampling.add_argument("--repetition-penalty", type=float)
+    sampling.add_argument("--presence-penalty", type=float)
+    sampling.add_argument("--frequency-penalty", type=float)
     sampling.add_argument("--seed", type=int, help="default: a new one for each answer")
 
     parser = argparse.ArgumentParser(prog="nibble-llm", description=__doc__)
@@ -107,10 +120,28 @@ def make_parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--shutdown-timeout", type=seconds, default=5, help="seconds for answers after SIGTERM; default: %(default)s"
     )
+    serve.add_argument(
+        "--reasoning-content", action="store_true", help="move a chat's reasoning from content to reasoning_content"
+    )
+    serve.add_argument(
+        "--tool-format", choices=FORMATS, help="how the model calls tools; default: as its template shows"
+    )
+    serve.add_argument(
+        "--pooling", choices=list(POOLINGS), help="for embeddings; default: as the export says, else a guess"
+    )
+    serve.add_argument(
+        "--cors-origin",
+        action="append",
+        default=[],
+        type=origin,
+        metavar="ORIGIN",
+        help="let pages from there call the server, or with * any page; may be repeated",
+    )
+    serve.add_argument("--no-request-log", action="store_true", help="write no line for each request")
     return parser
 
 
-def check_server_options(args: argparse.Namespace, vocabulary: Vocabulary) -> None:
+def check_server_options(args: argparse.Namespace) -> None:
     """Refuses, before the model loads, what would leave a healthy server that answers nobody."""
     if args.max_request_bytes < len('{"prompt":"a"}'):
         raise nibble.Error(f"no request fits in --max-request-bytes {args.max_request_bytes}")
@@ -118,44 +149,77 @@ def check_server_options(args: argparse.Namespace, vocabulary: Vocabulary) -> No
         raise nibble.Error("no request arrives within --request-timeout 0")
     if args.api_key and not (args.api_key.isprintable() and args.api_key == args.api_key.rstrip()):
         raise nibble.Error("no header can carry the API key: it ends in a space, or has a line break or the like")
+
+
+def warn_of_template(vocabulary: Vocabulary, tool_format: str | None) -> None:
     try:
+        dialect = Dialect(vocabulary, tool_format)
         problem = None if vocabulary.template else "the model has no chat template"
     except nibble.Error as error:
         problem = str(error)
     if problem:
         print(f"nibble-llm: only /v1/completions will answer, since {problem}", file=sys.stderr)
+    elif dialect.reads_tools and dialect.format == "other":
+        cause = f"the chat template has tools in none of the formats {', '.join(FORMATS)}"
+        print(f"nibble-llm: with tool_choice auto, calls may come back as content, since {cause}", file=sys.stderr)
 
 
-def make_engine(args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int) -> Engine:
+def load_model(args: argparse.Namespace, folder: Path) -> nibble.CompiledModel:
     options = {name: getattr(args, name) for name in ("precision", "cache_dir", "kv_cache_tokens", "kv_cache_type")}
-    model = nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
+    return nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
+
+
+def make_engine(args: argparse.Namespace, model: nibble.CompiledModel, vocabulary: Vocabulary, context: int) -> Engine:
     if args.command != "serve":
         return Engine(model, vocabulary, context)
     sequences = args.max_sequences or args.default_max_sequences
     return Engine(model, vocabulary, context, args.max_queue, max_sequences=sequences, prefill_chunk=args.prefill_chunk)
 
 
+def run_server(args: argparse.Namespace, folder: Path, engine: Engine | Embedder, sampling: Sampling) -> int:
+    from nibble.llm.server import Settings, serve
+
+    settings = Settings(
+        folder.resolve().name if os.path.exists(args.model) else args.model,
+        sampling,
+        args.api_key,
+        args.max_request_bytes,
+        args.request_timeout,
+        args.shutdown_timeout,
+        reasoning_content=args.reasoning_content,
+        tool_format=args.tool_format,
+        cors_origins=args.cors_origin,
+        log_requests=not args.no_request_log,
+        max_embedding_requests=args.max_queue + (args.max_sequences or args.default_max_sequences or 1),
+    )
+    serve(engine, settings, args.host, args.port)
+    return 0
+
+
 def run(args: argparse.Namespace) -> int:
-    folder = locate(args.model)
+    folder, serves = locate(args.model), args.command == "serve"
     vocabulary = Vocabulary(folder, args.special_tokens_in_messages)
-    sampling = recommended_sampling(folder).but(**{field.name: getattr(args, field.name) for field in fields(Sampling)})
+    flags = {field.name: getattr(args, field.name, None) for field in fields(AdjustedSampling)}
+    sampling = recommended_sampling(folder).but(**flags)
     sampling.check()
-    warn_of_unsupported(folder, sampling.temperature > 0 or args.command == "serve")
+    warn_of_unsupported(folder, sampling.temperature > 0 or serves)
     if (context := args.context or context_length(folder)) < 2:
         raise nibble.Error(f"a context length of {context} leaves no room for a prompt and an answer")
-    if args.command == "serve":
-        check_server_options(args, vocabulary)
-    engine = make_engine(args, folder, vocabulary, context)
-    if engine.recomputes or (engine.takes_turns and args.command == "serve"):
+    if serves:
+        check_server_options(args)
+    model = load_model(args, folder)
+    if serves and embeds(model):
+        embedder = Embedder(model, folder, vocabulary, args.context or longest_text(folder, context), args.pooling)
+        print(f"nibble-llm: embeddings use {embedder.pooling} pooling, {embedder.why}", file=sys.stderr)
+        return run_server(args, folder, embedder, sampling)
+    if serves:
+        warn_of_template(vocabulary, args.tool_format)
+    engine = make_engine(args, model, vocabulary, context)
+    if engine.recomputes or (engine.takes_turns and serves):
         print(f"nibble-llm: {engine.batching}", file=sys.stderr)
     with contextlib.closing(engine):
-        if args.command == "serve":
-            from nibble.llm.server import Settings, serve
-
-            name = folder.resolve().name if os.path.exists(args.model) else args.model
-            limits = args.max_request_bytes, args.request_timeout, args.shutdown_timeout
-            serve(engine, Settings(name, sampling, args.api_key, *limits), args.host, args.port)
-            return 0
+        if serves:
+            return run_server(args, folder, engine, sampling)
         start = [{"role": "system", "content": args.system}] if args.system else []
         if args.command == "chat":
             terminal.chat(engine, start, sampling)

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from nibble import Error
-from nibble.llm.protocol import failure
+from nibble.llm.replies import failure
 
 SECONDS_FOR_LAST_EVENTS = 2
 

@@ -1,14 +1,17 @@
 """Turns prompts into requests of a nibble.Engine, and its events into text. A thread of its own does the stepping."""
 
+import math
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import partial
+from typing import Literal, Protocol
 
-from nibble import CompiledModel, Core, EngineEvent, Error, OutOfMemory
+from nibble import CompiledModel, Core, EngineEvent, EngineStatistics, Error, OutOfMemory
 from nibble.llm.answer import Answer, TextOptions
+from nibble.llm.scores import ScoreKeeper
 from nibble.llm.settings import DEFAULT_CONTEXT, Sampling, context_length, recommended_sampling
 from nibble.llm.text import Vocabulary
 from nibble.llm.warm_up import PROBE, warm_up
@@ -50,6 +53,15 @@ class Summary:
 Event = str | Summary | Exception
 
 
+class Constraint(Protocol):
+    """Says which tokens one answer may have, in masks as nibble.Engine takes them."""
+
+    first_mask: bytes
+
+    def advance(self, token: int, then: Callable[[bytes | Exception | None], None]) -> None:
+        """Returns at once. Any thread later calls `then` with the next mask, or with None if the answer is complete."""
+
+
 @dataclass(eq=False)
 class Job:
     prompt: list[int]
@@ -62,32 +74,43 @@ class Job:
     text_options: TextOptions = field(default_factory=TextOptions)
     flush: Callable[[], object] | None = None
     """Called after a step's events have all been emitted, and only once for all the jobs that share it."""
+    constraint: Constraint | None = None
+    logprobs: int | None = None
+    prompt_logprobs: int | None = None
+    """As for nibble.Engine. With `logprobs`, the pieces of text are ScoredText, which carries both."""
+    times: list[float] = field(default_factory=list, init=False)
+    """When each token so far has arrived."""
 
 
 @dataclass
 class _Request:
     job: Job
     answer: Answer
+    scores: ScoreKeeper | None
     start: float = field(default_factory=time.perf_counter)
-    times: list[float] = field(default_factory=list)
+    verdict: Exception | Literal["stop"] | None = None
+    """Why its constraint has had it cancelled."""
 
     def take(self, event: EngineEvent, now: float) -> Summary | Exception | None:
         """Emits the event's text. Returns how the job has ended, if it has."""
-        job, answer, token = self.job, self.answer, event.token
+        job, answer, scores, token = self.job, self.answer, self.scores, event.token
+        if scores:
+            scores.note(event, answer.position)
         if token is not None and not job.cancelled:
             job.answering = True
-            self.times.append(now - self.start)
+            job.times.append(now - self.start)
             if text := answer.push(token):
-                job.emit(text)
+                job.emit(scores.attach(text) if scores else text)
         if event.end is None and not answer.stopped:
             return None
-        if not job.cancelled and (error := event.error) is not None:
+        if not job.cancelled and isinstance(error := event.error or self.verdict, Exception):
             return error
-        if rest := answer.finish():
-            job.emit(rest)
+        rest = answer.finish()
+        if rest or scores:
+            job.emit(scores.attach_all(rest, answer.stopped) if scores else rest)
         reason: Literal["stop", "length", "cancelled"]
-        reason = "stop" if answer.stopped else "cancelled" if job.cancelled else "length"
-        return Summary(reason, len(job.prompt), event.cached_tokens, self.times)
+        reason = "stop" if answer.stopped or self.verdict == "stop" else "cancelled" if job.cancelled else "length"
+        return Summary(reason, len(job.prompt), event.cached_tokens, job.times)
 
 
 class Engine:
@@ -111,13 +134,13 @@ class Engine:
         if max_sequences is None:
             max_sequences = min(self._capacity, DEFAULT_MAX_SEQUENCES)
         self._prefill_chunk = prefill_chunk
-        self._vocabulary_size = (model.output().shape or [0])[-1]
+        self.vocabulary_size = (model.output().shape or [0])[-1]
         self._engine = model.create_engine(step_rows=prefill_chunk, max_sequences=max_sequences)
         self.batching = self._engine.batching()
         """Whether jobs share steps or take turns, and why."""
         self.takes_turns = self.batching.startswith("Requests take turns")
         self.recomputes = "an inference over the whole text" in self.batching
-        long_prompt = [self._vocabulary_size - 1] * min(prefill_chunk, context - 1)
+        long_prompt = [self.vocabulary_size - 1] * min(prefill_chunk, context - 1)
         warm_up(self._engine, 1 if self.takes_turns else max_sequences, long_prompt)
         self.failure: str | None = None
         """Why the device cannot generate at all, while that is so."""
@@ -134,24 +157,47 @@ class Engine:
         """The jobs that are running or waiting."""
         return len(self._requests)
 
-    def submit(self, job: Job) -> None:
-        if not job.prompt or not 0 <= min(job.prompt) <= max(job.prompt) < self._vocabulary_size:
-            raise Error(f"the prompt is empty, or has a token outside the model's {self._vocabulary_size}")
-        if len(job.prompt) >= self.context:
+    def statistics(self) -> EngineStatistics:
+        return self._engine.statistics()
+
+    def submit(self, job: Job, *others: Job) -> None:
+        """The `others` are let in with the first, even beyond the queue's limit. If one fails, all are cancelled."""
+        for each in job, *others:
+            self._check(each)
+        self._add(job, self._capacity)
+        try:
+            for other in others:
+                self._add(other, math.inf)
+        except Error:
+            for each in job, *others:
+                self.cancel(each)
+            raise
+
+    def _check(self, job: Job) -> None:
+        if not job.prompt or not 0 <= min(job.prompt) <= max(job.prompt) < self.vocabulary_size:
+            raise Error(f"the prompt is empty, or has a token outside the model's {self.vocabulary_size}")
+        if len(job.prompt) >= self.context + (job.sampling.max_new_tokens == 0):
             raise PromptTooLong(
                 f"the prompt has {len(job.prompt)} tokens and is too long: "
                 f"the model's context length is {self.context}, the answer included"
             )
+
+    def _add(self, job: Job, capacity: float) -> None:
         answer = Answer(self.vocabulary, job.prompt, job.stops, job.text_options)
         options = answer.generation_options(job.sampling, self.context)
+        options |= {"logprobs": job.logprobs, "prompt_logprobs": job.prompt_logprobs}
+        if job.constraint:
+            options["allowed"] = job.constraint.first_mask
+        job.times = []
         with self._changed:
-            if self.load >= self._capacity:
+            if self.load >= capacity:
                 raise QueueFull(f"the queue is full: {self.load} requests are running or waiting")
             try:
                 number = self._engine.add(job.prompt, prefill_chunk=self._prefill_chunk, **options)
             except OutOfMemory as error:
                 raise PromptTooLong(str(error)) from error
-            self._requests[number], self._numbers[job] = _Request(job, answer), number
+            self._requests[number] = _Request(job, answer, None if job.logprobs is None else ScoreKeeper())
+            self._numbers[job] = number
             if job.cancelled:
                 self._engine.cancel(number)
             self._changed.notify_all()
@@ -199,8 +245,17 @@ class Engine:
                 outcome = error
             if outcome is not None:
                 self._end(event.request, outcome)
+            elif request.job.constraint and event.token is not None:
+                request.job.constraint.advance(event.token, partial(self._constrain, event.request, request))
         for flush in filter(None, flushes):
             flush()
+
+    def _constrain(self, number: int, request: _Request, mask: bytes | Exception | None) -> None:
+        if isinstance(mask, bytes):
+            self._engine.allow(number, mask)
+        else:
+            request.verdict = mask or "stop"
+            self._engine.cancel(number)
 
     def _end(self, number: int, outcome: Summary | Exception) -> None:
         with self._changed:

@@ -1,12 +1,13 @@
 """The fields of OpenAI's, vLLM's and llama.cpp's servers that a request may carry and Nibble does not act on."""
 
-import sys
 from collections.abc import Iterable
 from itertools import islice
 
 from nibble.llm import settings
+from nibble.llm.log import log
 
-# What would change an answer if it were honoured, with the values that ask for nothing.
+# What would change an answer if it were honoured, with the values that ask for nothing. A route that knows one
+# of these, as chat does `tools`, never looks it up here.
 UNSUPPORTED: dict[str, list[object]] = {
     # OpenAI's.
     "audio": [],
@@ -14,11 +15,7 @@ UNSUPPORTED: dict[str, list[object]] = {
     "echo": [False],
     "function_call": ["none", "auto"],
     "functions": [[]],
-    "logit_bias": [{}, []],
-    "logprobs": [False],
     "modalities": [["text"]],
-    "n": [1],
-    "response_format": [{"type": "text"}, {}],
     "suffix": [""],
     "tool_choice": ["none", "auto"],
     "tools": [[]],
@@ -36,7 +33,6 @@ UNSUPPORTED: dict[str, list[object]] = {
     "include_reasoning": [True],
     "length_penalty": [1],
     "logits_processors": [[]],
-    "min_tokens": [0],
     "prompt_embeds": [],
     "prompt_logprobs": [],
     "repetition_detection": [],
@@ -68,7 +64,8 @@ UNSUPPORTED: dict[str, list[object]] = {
     "top_n_sigma": [0, -1],
     "typ_p": [1],
     "xtc_probability": [0],
-    # transformers' names, which include those of the penalties and min_p.
+    # transformers' names.
+    "min_new_tokens": [0],
     **settings.UNSUPPORTED,
     **settings.UNSUPPORTED_IN_SAMPLING,
 }
@@ -93,4 +90,4 @@ class UnknownFields:
         unknown = (name[: self.LONGEST] for name in names if name != "model" and name not in UNSUPPORTED)
         for name in islice((name for name in unknown if name not in self._logged), self.MOST - len(self._logged)):
             self._logged.add(name)
-            print(f"nibble-llm: ignoring the unknown request field {name!r}", file=sys.stderr, flush=True)
+            log(f"ignoring the unknown request field {name!r}")

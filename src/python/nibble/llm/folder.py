@@ -10,6 +10,7 @@ from nibble import Error
 
 MODEL, WEIGHTS = "openvino_model.xml", "openvino_model.bin"
 FILES = [MODEL, WEIGHTS, "tokenizer.json", "*config.json", "special_tokens_map.json", "chat_template.*"]
+FILES += ["additional_chat_templates/*.jinja"]
 OTHER_FORMATS = {
     ".gguf": "a GGUF file, llama.cpp's format",
     ".onnx": "an ONNX model",

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nibble.llm.protocol import failure
+from nibble.llm.replies import failure
 
 
 def refusal(status: int, message: str, code: str, headers: dict[str, str] | None = None) -> JSONResponse:

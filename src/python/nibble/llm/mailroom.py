@@ -6,18 +6,21 @@ from collections import deque
 
 from nibble.llm.engine import Event
 
+Letter = Event | tuple[int, Event]
+"""An event of a reply's first choice, or another choice's number and event."""
+
 
 class Mailroom:
     """Wakes the loop once for all the events of a step, since each waking costs the engine's thread the GIL."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._mail: deque[tuple[asyncio.Queue[Event], Event]] = deque()
+        self._mail: deque[tuple[asyncio.Queue[Letter], Letter]] = deque()
         self._woken = False
 
-    def post(self, queue: "asyncio.Queue[Event]", event: Event) -> None:
+    def post(self, queue: "asyncio.Queue[Letter]", choice: int, event: Event) -> None:
         """From any thread. The event reaches the queue after the next `flush` at the latest."""
-        self._mail.append((queue, event))
+        self._mail.append((queue, (choice, event) if choice else event))
 
     def flush(self) -> None:
         if self._mail and not self._woken:

@@ -1,18 +1,17 @@
-"""The requests and replies of OpenAI's API."""
+"""The requests of OpenAI's API."""
 
 import json
-import time
-import uuid
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from nibble.llm.answer import TextOptions
-from nibble.llm.engine import Summary
 from nibble.llm.fields import UNSUPPORTED, UNSUPPORTED_IN_MESSAGES
+from nibble.llm.replies import Json, Reply, failure, usage
 from nibble.llm.settings import Sampling, asking_for
 
-Json = dict[str, Any]
+__all__ = ["ChatRequest", "CompletionRequest", "Json", "Reply", "Request", "failure", "usage"]
+
 Item = TypeVar("Item")
 # An error for each of a long list's items would hold up every other request.
 Items = Annotated[list[Item], Field(fail_fast=True)]
@@ -22,6 +21,23 @@ Penalty = Annotated[float, Field(ge=0.01, le=100)]
 Stop = Annotated[str, Field(max_length=256)]
 # Checking a message takes the time in which no other request is served.
 MOST_MESSAGES = 16384
+MOST_CHOICES, MOST_TOOLS, MOST_BIASES, MOST_INPUTS = 1024, 256, 4096, 2048
+
+
+def _few_biases(given: object) -> object:
+    if isinstance(given, dict) and len(given) > MOST_BIASES:
+        raise ValueError(f"at most {MOST_BIASES} tokens can have a bias")
+    return {} if given == [] else given
+
+
+Biases = Annotated[dict[Count, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_few_biases)]
+TopCount = Annotated[int, Field(ge=0, le=20)]
+Texts = str | Items[StrictInt] | Items[str] | Items[Items[StrictInt]]
+
+
+def each_text(given: Texts) -> list[str | list[int]]:
+    is_one = isinstance(given, str) or not given or isinstance(given[0], int)
+    return cast("list[str | list[int]]", [given] if is_one else given)
 
 
 class Fields(BaseModel):
@@ -43,6 +59,36 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
+class JsonSchema(Fields):
+    schema_: Json = Field({}, alias="schema")
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: JsonSchema | None = None
+    schema_: Json | None = Field(None, alias="schema")
+    """llama.cpp's place for it."""
+
+    @model_validator(mode="after")
+    def need_schema(self) -> "ResponseFormat":
+        if (
+            self.type == "json_schema"
+            and self.schema_ is None
+            and not (self.json_schema and self.json_schema.model_fields_set & {"schema_"})
+        ):
+            raise ValueError("the type json_schema needs json_schema.schema")
+        return self
+
+    @property
+    def wanted(self) -> Json | None:
+        """The schema that the answer must meet."""
+        if self.type == "text":
+            return None
+        if self.type == "json_schema" and self.json_schema and self.schema_ is None:
+            return self.json_schema.schema_
+        return self.schema_ or {"type": "object"}
+
+
 class Request(Fields):
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
@@ -54,7 +100,14 @@ class Request(Fields):
     stop: Stop | Annotated[Items[Stop], Field(max_length=16)] | None = None
     stream: bool | None = False
     stream_options: StreamOptions | None = None
+    n: int = Field(1, ge=1, le=128)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    logit_bias: Biases | None = None
+    response_format: ResponseFormat | None = None
     # vLLM's.
+    min_p: float | None = Field(None, ge=0, le=1)
+    min_tokens: Count | None = None
     ignore_eos: bool = False
     stop_token_ids: Annotated[Items[Count], Field(max_length=256)] = []
     include_stop_str_in_output: bool = False
@@ -66,7 +119,14 @@ class Request(Fields):
     @model_validator(mode="after")
     def refuse_unsupported(self) -> "Request":
         self.refuse(UNSUPPORTED)
+        most = self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
+        if most is not None and (self.min_tokens or 0) > most:
+            raise ValueError(f"min_tokens is {self.min_tokens}, and the answer may have only {most}")
         return self
+
+    @property
+    def answer_schema(self) -> Json | None:
+        return self.response_format.wanted if self.response_format else None
 
     @property
     def stops(self) -> list[str]:
@@ -89,19 +149,26 @@ class Request(Fields):
                 top_k=None if self.top_k is None else max(self.top_k, 0),
                 top_p=None if self.top_p is None else max(self.top_p, 1e-9),
                 seed=self.seed,
+                min_p=self.min_p,
+                presence_penalty=self.presence_penalty,
+                frequency_penalty=self.frequency_penalty,
+                logit_bias=self.logit_bias or None,
+                min_new_tokens=self.min_tokens,
             )
         )
 
 
 class CompletionRequest(Request):
-    prompt: str | Items[StrictInt] | tuple[str] | tuple[Items[StrictInt]]
+    prompt: Texts
     add_special_tokens: bool = True
+    echo: bool = False
+    logprobs: Annotated[TopCount | None, BeforeValidator(lambda given: None if given is False else given)] = None
+    """Here it is a count, and 0 asks for the chosen token's alone."""
 
     @model_validator(mode="after")
-    def refuse_logprobs(self) -> "CompletionRequest":
-        # Here it is a count, and 0 asks for the chosen token's.
-        if (self.model_extra or {}).get("logprobs", False) is not False:
-            raise ValueError("logprobs is not supported")
+    def limit_choices(self) -> "CompletionRequest":
+        if (choices := len(each_text(self.prompt)) * self.n) > MOST_CHOICES:
+            raise ValueError(f"the prompts and n make {choices} choices, and the limit is {MOST_CHOICES}")
         return self
 
 
@@ -137,18 +204,31 @@ class ChatMessage(Fields):
         return {"role": role, "content": text, **calls, **(self.model_extra or {})}
 
 
-class ChatRequest(Request):
+class Function(Fields):
+    name: str = Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool = False
+
+
+class Tool(Fields):
+    type: Literal["function"] = "function"
+    function: Function
+
+    def for_template(self) -> Json:
+        return {"type": self.type, "function": self.function.model_dump(exclude_unset=True)}
+
+
+class Conversation(Fields):
+    """What makes a chat's prompt."""
+
     messages: Items[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
+    tools: Annotated[Items[Tool], Field(max_length=MOST_TOOLS)] = []
     chat_template_kwargs: Json = {}
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
     reasoning_effort: str | None = None
     documents: Items[Json] | None = None
-
-    @model_validator(mode="after")
-    def refuse_unsupported_in_chat(self) -> "ChatRequest":
-        self.refuse({"add_special_tokens": [False]})
-        return self
 
     @property
     def template_features(self) -> Json:
@@ -161,43 +241,55 @@ class ChatRequest(Request):
         return flags | self.template_features | self.chat_template_kwargs
 
 
-def failure(message: str, code: str, status: int) -> Json:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+class ChatRequest(Request, Conversation):
+    tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: TopCount = 0
+
+    @model_validator(mode="after")
+    def refuse_unsupported_in_chat(self) -> "ChatRequest":
+        self.refuse({"add_special_tokens": [False]})
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs needs logprobs to be true")
+        names = [tool.function.name for tool in self.tools]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two tools are named {twice[0]}")
+        if self.tool_choice == "required" and not names:
+            raise ValueError("tool_choice is required, but there are no tools")
+        if isinstance(self.tool_choice, Tool) and self.tool_choice.function.name not in names:
+            raise ValueError(f"tool_choice names {self.tool_choice.function.name}, which is not among the tools")
+        return self
 
 
-def usage(summary: Summary) -> Json:
-    return {
-        "prompt_tokens": summary.prompt_tokens,
-        "completion_tokens": len(summary.times),
-        "total_tokens": summary.prompt_tokens + len(summary.times),
-        "prompt_tokens_details": {"cached_tokens": summary.reused_tokens},
-    }
+class TokenizeRequest(Conversation):
+    """vLLM's, with a text or a conversation. `content` is llama.cpp's name for the text."""
+
+    messages: Items[ChatMessage] = Field([], max_length=MOST_MESSAGES)
+    prompt: str | None = Field(None, validation_alias=AliasChoices("prompt", "content"))
+    add_special_tokens: bool = True
+    return_token_strs: bool = False
+
+    @model_validator(mode="after")
+    def need_one(self) -> "TokenizeRequest":
+        if (self.prompt is None) == (not self.messages):
+            raise ValueError("give either prompt or messages")
+        return self
 
 
-class Reply:
-    """Spells one answer, whole or in chunks."""
+class DetokenizeRequest(Fields):
+    tokens: Items[Count]
 
-    def __init__(self, model: str, chat: bool) -> None:
-        self._chat = chat
-        self._head = {
-            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": model,
-        }
 
-    def _body(self, kind: str, content: Json, summary: Summary | None) -> Json:
-        reason = summary and ("length" if summary.reason == "length" else "stop")
-        choice = {"index": 0, **content, "logprobs": None, "finish_reason": reason}
-        return {**self._head, "object": kind if self._chat else "text_completion", "choices": [choice]}
+class EmbeddingRequest(Fields):
+    input: Texts
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = Field(None, ge=1)
+    truncate_prompt_tokens: Annotated[int, Field(ge=-1)] | None = None
+    """vLLM's. A longer input is cut to this, or with -1 to the model's limit."""
 
-    def whole(self, text: str, summary: Summary) -> Json:
-        content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
-        return self._body("chat.completion", content, summary) | {"usage": usage(summary)}
-
-    def chunk(self, text: str, summary: Summary | None = None, first: bool = False) -> Json:
-        delta = {"role": "assistant", "content": text} if first else {"content": text} if text else {}
-        return self._body("chat.completion.chunk", {"delta": delta} if self._chat else {"text": text}, summary)
-
-    def usage_chunk(self, summary: Summary) -> Json:
-        return self.chunk("") | {"choices": [], "usage": usage(summary)}
+    @model_validator(mode="after")
+    def limit_inputs(self) -> "EmbeddingRequest":
+        if (count := len(each_text(self.input))) > MOST_INPUTS:
+            raise ValueError(f"there are {count} inputs, and the limit is {MOST_INPUTS}")
+        return self

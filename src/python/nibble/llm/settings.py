@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -29,17 +29,14 @@ UNSUPPORTED: dict[str, list[object]] = {
     "force_words_ids": [[]],
     "forced_bos_token_id": [],
     "forced_eos_token_id": [],
-    "frequency_penalty": [0],
     "guidance_scale": [1],
     "max_time": [],
     "min_length": [0, 1],
-    "min_new_tokens": [0],
     "no_repeat_ngram_size": [0],
     "num_beam_groups": [1],
     "num_beams": [1],
     "num_return_sequences": [1],
     "penalty_alpha": [0],
-    "presence_penalty": [0],
     "sequence_bias": [[], {}],
     "suppress_tokens": [[]],
     "token_healing": [False],
@@ -48,7 +45,6 @@ UNSUPPORTED: dict[str, list[object]] = {
 UNSUPPORTED_IN_SAMPLING: dict[str, list[object]] = {
     "epsilon_cutoff": [0],
     "eta_cutoff": [0],
-    "min_p": [0],
     "top_h": [],
     "typical_p": [1],
 }
@@ -66,19 +62,44 @@ class Sampling:
     seed: int | None = None
 
     def but(self, **changes: Any) -> "Sampling":  # noqa: ANN401
-        """A change to None is no change."""
-        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+        """A change to None is no change. One to a field of AdjustedSampling gives that."""
+        own = vars(self)
+        changed = own | {name: value for name, value in changes.items() if value is not None}
+        return (type(self) if len(changed) == len(own) else AdjustedSampling)(**changed)
 
-    def check(self) -> None:
-        for name, usable, wanted in [
+    def _rules(self) -> list[tuple[str, bool, str]]:
+        return [
             ("max_new_tokens", (self.max_new_tokens or 0) >= 0, "0 or more"),
             ("temperature", 0 <= self.temperature <= LARGEST, "finite, and 0 or more"),
             ("top_k", 0 <= self.top_k < 2**31, "0 or more, and below 2^31"),
             ("top_p", SMALLEST <= self.top_p <= 1, "above 0 and at most 1"),
             ("repetition_penalty", SMALLEST <= self.repetition_penalty <= LARGEST, "finite and above 0"),
-        ]:
+        ]
+
+    def check(self) -> None:
+        for name, usable, wanted in self._rules():
             if not usable:
                 raise Error(f"{name} must be {wanted}, not {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class AdjustedSampling(Sampling):
+    """With the options that few answers use. Programs compare and unpack a Sampling, so its fields are fixed."""
+
+    min_p: float = 0
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    min_new_tokens: int = 0
+
+    def _rules(self) -> list[tuple[str, bool, str]]:
+        return [
+            *super()._rules(),
+            ("min_p", 0 <= self.min_p <= 1, "between 0 and 1"),
+            ("presence_penalty", abs(self.presence_penalty) <= LARGEST, "finite"),
+            ("frequency_penalty", abs(self.frequency_penalty) <= LARGEST, "finite"),
+            ("min_new_tokens", 0 <= self.min_new_tokens < 2**31, "0 or more, and below 2^31"),
+        ]
 
 
 def asking_for(given: Mapping[str, object], idle_values: Mapping[str, list[object]]) -> list[str]:
@@ -103,7 +124,11 @@ class GenerationConfig(Config):
     temperature: float = 1
     top_k: int = DEFAULT_TOP_K
     top_p: float = 1
+    min_p: float = 0
     repetition_penalty: float = 1
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
+    min_new_tokens: int = 0
     max_new_tokens: int | None = None
     max_length: int | None = None
     stop_strings: Annotated[list[str], BeforeValidator(_as_list)] = []
@@ -153,10 +178,19 @@ def end_token_ids(folder: Path) -> set[int]:
 
 def recommended_sampling(folder: Path) -> Sampling:
     config = generation_config(folder)
-    sampling = Sampling(config.max_new_tokens, repetition_penalty=config.repetition_penalty)
+    sampling = Sampling(config.max_new_tokens, repetition_penalty=config.repetition_penalty).but(
+        presence_penalty=config.presence_penalty or None,
+        frequency_penalty=config.frequency_penalty or None,
+        min_new_tokens=config.min_new_tokens or None,
+    )
     if not config.do_sample:
         return sampling
-    return sampling.but(temperature=config.temperature, top_k=max(config.top_k, 0), top_p=config.top_p or SMALLEST)
+    return sampling.but(
+        temperature=config.temperature,
+        top_k=max(config.top_k, 0),
+        top_p=config.top_p or SMALLEST,
+        min_p=config.min_p or None,
+    )
 
 
 def warn_of_unsupported(folder: Path, may_sample: bool) -> None:

@@ -18,18 +18,22 @@ from nibble.llm.folder import read_settings, read_text
 Message = Mapping[str, Any]
 
 
-def find_template(folder: Path) -> str | None:
-    if (folder / "chat_template.jinja").exists():
-        return read_text(folder / "chat_template.jinja")
+def find_template(folder: Path, name: str = "default") -> str | None:
+    """A model may have several, such as one named tool_use."""
+    own_file = folder / ("chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja")
+    if own_file.exists():
+        return read_text(own_file)
     for path in folder / "chat_template.json", folder / "tokenizer_config.json":
         if (template := read_settings(path).get("chat_template")) is None:
             continue
         if isinstance(template, list):
             template = {str(entry.get("name")): entry.get("template") for entry in template if isinstance(entry, dict)}
+        if name != "default" and not (isinstance(template, dict) and name in template):
+            return None
         if isinstance(template, dict):
-            template = template.get("default")
+            template = template.get(name)
         if not isinstance(template, str):
-            raise Error(f"cannot read {path}: chat_template is no text, nor a list with a template named default")
+            raise Error(f"cannot read {path}: chat_template is no text, nor a list with a template named {name}")
         return template
     return None
 
@@ -67,6 +71,7 @@ class ChatTemplate:
         )
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_refuse, strftime_now=lambda format: datetime.now().strftime(format))
+        self.source = source
         self._defaults = {**special_tokens, "tools": None, "documents": None}
         try:
             self._template = environment.from_string(source)

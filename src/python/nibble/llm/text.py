@@ -30,9 +30,9 @@ class Vocabulary:
     def __init__(self, folder: Path, special_tokens_in_messages: bool = False) -> None:
         """With `special_tokens_in_messages`, a message that spells a special token makes it, as in transformers."""
         self._folder, self._trusts_messages = folder, special_tokens_in_messages
-        self._named, special = special_token_names(folder)
+        self.named_tokens, special = special_token_names(folder)
         self.tokenizer = ModelTokenizer(folder / "tokenizer.json", special)
-        named_end = self.tokenizer.library.token_to_id(self._named.get("eos_token", ""))
+        named_end = self.tokenizer.library.token_to_id(self.named_tokens.get("eos_token", ""))
         self.end_tokens = sorted(end_token_ids(folder) | ({named_end} - {None}))
         config = generation_config(folder)
         self.stop_strings, self.max_length = config.stop_strings, config.max_length
@@ -40,7 +40,13 @@ class Vocabulary:
     @cached_property
     def template(self) -> ChatTemplate | None:
         source = find_template(self._folder)
-        return None if source is None else ChatTemplate(source, self._named)
+        return None if source is None else ChatTemplate(source, self.named_tokens)
+
+    @cached_property
+    def tool_template(self) -> ChatTemplate | None:
+        """The one for a conversation with tools."""
+        source = find_template(self._folder, "tool_use")
+        return self.template if source is None else ChatTemplate(source, self.named_tokens)
 
     @cached_property
     def _chat_encoder(self) -> ChatEncoder:
@@ -51,7 +57,7 @@ class Vocabulary:
 
     def encode_chat(self, messages: Sequence[Message], variables: Mapping[str, object] | None = None) -> list[int]:
         """`variables` are as for ChatTemplate.render."""
-        if (template := self.template) is None:
+        if (template := self.tool_template if variables and variables.get("tools") else self.template) is None:
             raise Error("the model has no chat template, so it can only continue a text")
         if self._trusts_messages:
             return self.encode(template.render(messages, variables), add_special_tokens=False)
@@ -75,7 +81,12 @@ class TextStream:
         *,
         keep_stop: bool = False,
         show_special_tokens: bool = False,
+        marks: Mapping[int, str] | None = None,
     ) -> None:
+        """`marks` has what some special tokens are given out as, for a reader that looks for them."""
+        self._marks = marks or {}
+        self.position = 0
+        """Where the next token's text starts, counting what is held back."""
         self._tokenizer, self._hides = vocabulary.tokenizer, not show_special_tokens
         self._stops = Stops(stops, self._tokenizer.special.values(), keep_stop)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
@@ -94,10 +105,18 @@ class TextStream:
             self._previous = token
         return self._utf8.decode(spelled)
 
-    def push(self, token: int) -> str:
-        if (spelling := self._tokenizer.special.get(token)) is not None:
-            return self._stops.push(spelling, hidden=self._hides)
-        return self._stops.push(self._read(token))
+    def push(self, token: int, may_stop: bool = True) -> str:
+        """Once a token may stop the text, all later ones must."""
+        spelling = self._tokenizer.special.get(token)
+        if spelling is None or not (self._hides or token in self._marks):
+            text = self._read(token) if spelling is None else spelling
+            self.position += len(text)
+            return self._stops.push(text) if may_stop else text
+        text = self._stops.push(spelling, hidden=True) if may_stop else ""
+        if token not in self._marks or self.stopped:
+            return text
+        self.position += len(self._marks[token])
+        return text + self._stops.finish() + self._marks[token]
 
     def finish(self) -> str:
         """What is still held back, without a character that was cut off."""

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Set
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,17 @@ class ModelTokenizer:
         # How a token reads, its leading space above all, depends on the one before it.
         before = [] if previous is None else [previous]
         return str(self.library.decode([*before, token]))[len(self.library.decode(before)) :].encode()
+
+    @cached_property
+    def _ordinary_token(self) -> int | None:
+        fit = (token for token in range(2000) if token not in self._added and self.library.id_to_token(token))
+        return next((token for token in fit if self.spell(token, None).isalnum()), None)
+
+    def piece(self, token: int) -> bytes:
+        """What any token adds in the middle of a text. A model may have logits for tokens that are nothing."""
+        if token in self.special:
+            return self.special[token].encode()
+        return self.spell(token, self._ordinary_token) if self.library.id_to_token(token) else b""
 
     def with_aliases(self, aliases: Mapping[int, str]) -> "AliasTokenizer":
         tokenizer = self._build()
