@@ -1,10 +1,13 @@
 """Measures what serving costs: `nibble-llm serve` streaming to many clients, beside the bare engine under that load.
 
-    python serving.py MODEL_DIR [--device GPU] [--clients 1,8,32] [--context 512] [--tokens 256]
+    python serving.py MODEL_DIR [--device GPU] [--clients 1,8,32] [--context 512] [--tokens 256] [--constrained]
 
 All clients ask at once, with random prompts that share nothing. "Decoding" is their tokens/s together while all of
 them get tokens, and "in all" includes the prompts. Each figure is the median of the rounds, after one to warm up.
 A folder without a tokenizer, as `nibble bench --synthetic NAME FOLDER` leaves it, is served with a word for each token.
+
+With --constrained it measures instead how much one request with a JSON schema slows the clients, beside a free request
+in its place. The rounds of the two alternate.
 """
 
 import argparse
@@ -19,17 +22,29 @@ import selectors
 import shutil
 import socket
 import statistics
+import string
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import nibble
 from nibble.llm.text import TextStream, Vocabulary
+
+# It never ends, and its masks change often: keys, numbers, and strings whose bound on the length rules tokens out.
+FIELDS = {
+    "name": {"type": "string", "maxLength": 24},
+    "kind": {"enum": ["city", "river", "peak"]},
+    "height": {"type": "integer", "minimum": 0, "maximum": 9000},
+    "remark": {"type": "string", "maxLength": 120},
+}
+ITEM = {"type": "object", "properties": FIELDS, "required": list(FIELDS), "additionalProperties": False}
+SCHEMA = {"type": "array", "items": ITEM, "minItems": 10000}
 
 
 @dataclass
@@ -48,12 +63,15 @@ def with_tokenizer(model: Path, scratch: Path, size: int) -> Path:
         return model
     for path in model.iterdir():
         (scratch / path.name).symlink_to(path.resolve())
-    words = {f"w{token}": token for token in range(size)}
-    description = {
-        "version": "1.0",
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w1"},
-    }
+    # The bytes, so that a grammar can spell anything, and then words of 2 to 9 letters after a space.
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    pieces = dict.fromkeys(map(chr, [*printable, *range(256, 512 - len(printable))]))
+    draw = random.Random(0)
+    while len(pieces) < size:
+        pieces["\u0120" + "".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 9)))] = None
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+    model_part = {"type": "WordLevel", "vocab": {piece: token for token, piece in enumerate(pieces)}, "unk_token": "!"}
+    description = {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model_part}
     (scratch / "tokenizer.json").write_text(json.dumps(description))
     return scratch
 
@@ -61,7 +79,7 @@ def with_tokenizer(model: Path, scratch: Path, size: int) -> Path:
 @contextlib.contextmanager
 def serving(folder: Path, *options: str) -> Iterator[int]:
     """The server's port."""
-    command = [sys.executable, "-m", "nibble.llm", "serve", str(folder), "--port", "0", *options]
+    command = [sys.executable, "-m", "nibble.llm", "serve", str(folder), "--port", "0", "--no-request-log", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr or []:
@@ -125,11 +143,15 @@ def parse(reply: list[tuple[float, bytes]], vocabulary: Vocabulary, tokens: int)
     return Answer([text for text, _ in texts], [(at, count * scale) for at, count in zip(times, counts, strict=True)])
 
 
-def served_answers(port: int, vocabulary: Vocabulary, prompts: list[list[int]], tokens: int) -> list[Answer]:
+def body_of(prompt: list[int], tokens: int, **more: object) -> bytes:
     fields = {"max_tokens": tokens, "temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
     stream = {"stream": True, "stream_options": {"include_usage": True}}
-    bodies = [json.dumps({"prompt": prompt, **fields, **stream}).encode() for prompt in prompts]
-    return [parse(reply, vocabulary, tokens) for reply in exchange(port, bodies)]
+    return json.dumps({"prompt": prompt, **fields, **stream, **more}).encode()
+
+
+def served_answers(port: int, vocabulary: Vocabulary, prompts: list[list[int]], tokens: int) -> list[Answer]:
+    replies = exchange(port, [body_of(prompt, tokens) for prompt in prompts])
+    return [parse(reply, vocabulary, tokens) for reply in replies]
 
 
 def check(bare: list[Answer], served: list[Answer]) -> int:
@@ -147,26 +169,61 @@ def rates(answers: list[Answer]) -> tuple[float, float]:
     first, last = max(answer.arrivals[0][0] for answer in answers), min(answer.arrivals[-1][0] for answer in answers)
     arrivals = [arrival for answer in answers for arrival in answer.arrivals]
     decoded = sum(count for at, count in arrivals if first < at <= last)
-    return decoded / (last - first) if last > first else math.nan, sum(count for _, count in arrivals) / max(arrivals)[
-        0
-    ]
+    in_all = sum(count for _, count in arrivals) / max(arrivals)[0]
+    return decoded / (last - first) if last > first else math.nan, in_all
+
+
+def fresh_prompts(size: int, length: int) -> Iterator[list[int]]:
+    # Not the first token or the last: the server warms up with those, and would reuse them.
+    usable, draw = range(1, size - 1), random.Random(0)
+    return ([first, *draw.choices(usable, k=length - 1)] for first in itertools.cycle(draw.sample(usable, len(usable))))
+
+
+def late_masks(port: int) -> float:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as reply:
+        return float(re.findall(r"^nibble_late_masks_total (\S+)", reply.read().decode(), re.MULTILINE)[0])
+
+
+def measure_constraint(args: argparse.Namespace, scratch: Path) -> None:
+    size = (nibble.Core().compile_model(args.model, args.device).output().shape or [0])[-1]
+    folder, prompts = with_tokenizer(args.model, scratch, size), fresh_prompts(size, args.context)
+    vocabulary, tokens = Vocabulary(folder), args.tokens
+    constraint = {"response_format": {"type": "json_schema", "json_schema": {"name": "list", "schema": SCHEMA}}}
+    limits = "--context", str(args.context + tokens), "--max-sequences", str(max(args.clients) + 1)
+
+    def run(port: int, clients: int, fields: dict[str, object]) -> tuple[float, float]:
+        """The clients' tokens/s together while all decode, and those of the one more."""
+        bodies = [body_of(next(prompts), tokens, **more) for more in [fields, *[{}] * clients]]
+        one, *others = (parse(reply, vocabulary, tokens) for reply in exchange(port, bodies))
+        if fields and not re.match(r'\[\s*\{\s*"name"', one.text):
+            sys.exit(f"the constrained answer starts with {one.text[:40]!r}")
+        return rates(others)[0], (tokens - 1) / (one.arrivals[-1][0] - one.arrivals[0][0])
+
+    with serving(folder, "--device", args.device, *limits) as port:
+        print("clients | beside a free one  a constrained one  slowdown | its own: free  constrained | late masks")
+        for clients in args.clients:
+            late = late_masks(port)
+            rounds = [(*run(port, clients, {}), *run(port, clients, dict(constraint))) for _ in range(1 + args.rounds)]
+            free, own_free, beside, own = map(statistics.median, zip(*rounds[1:], strict=True))
+            print(
+                f"{clients:7} | {free:17.1f} {beside:18.1f} {1 - beside / free:9.1%} | "
+                f"{own_free:13.1f} {own:12.1f} | {(late_masks(port) - late) / len(rounds) / tokens:10.1%}",
+                flush=True,
+            )
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> None:
     model = nibble.Core().compile_model(args.model, args.device)
     size, most = (model.output().shape or [0])[-1], max(args.clients)
-    folder = with_tokenizer(args.model, scratch, size)
-    vocabulary, engine, draw = Vocabulary(folder), model.create_engine(max_sequences=most), random.Random(0)
-    # Not the first token or the last: the server warms up with those, and would reuse them.
-    usable = range(1, size - 1)
-    firsts = itertools.cycle(draw.sample(usable, len(usable)))
+    folder, fresh = with_tokenizer(args.model, scratch, size), fresh_prompts(size, args.context)
+    vocabulary, engine = Vocabulary(folder), model.create_engine(max_sequences=most)
     limits = "--context", str(args.context + args.tokens), "--max-sequences", str(most)
     with serving(folder, "--device", args.device, *limits) as port:
         print("clients | decoding: bare   served  share | in all: bare   served  share | same text | tokens a chunk")
         for clients in args.clients:
             rounds, same, chunks = [], 0, 0
             for _ in range(1 + args.rounds):
-                prompts = [[next(firsts), *draw.choices(usable, k=args.context - 1)] for _ in range(clients)]
+                prompts = list(itertools.islice(fresh, clients))
                 bare = bare_answers(engine, vocabulary, prompts, args.tokens)
                 served = served_answers(port, vocabulary, prompts, args.tokens)
                 same, chunks = same + check(bare, served), chunks + sum(len(answer.pieces) for answer in served)
@@ -189,8 +246,10 @@ def main() -> None:
     parser.add_argument("--context", type=int, default=512, help="the tokens of each prompt")
     parser.add_argument("--tokens", type=int, default=256, help="the tokens of each answer")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--constrained", action="store_true", help="measure what one request with a schema costs")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measure(parser.parse_args(), Path(scratch))
+        (measure_constraint if args.constrained else measure)(args, Path(scratch))
 
 
 if __name__ == "__main__":
