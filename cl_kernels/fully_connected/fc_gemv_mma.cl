@@ -20,19 +20,40 @@
 typedef struct {
   uint words[2][TILES][BLOCK_WORDS];
   GroupBits groups[SPANS][TILES];
-  float4 x[ROWS], gamma[ROWS];
+  float4 x[ROWS];
+  // Of the chunk's columns from 4 * lane on.
+  float4 gamma;
 } Chunk;
+
+// Eight rows are loaded as the B operand wants them. Fewer are spread over all lanes, and meet in local memory.
+#define LOADS_FRAGMENTS (ROWS == 8)
+
+// What a warp keeps in local memory, first for each chunk and then for the result.
+typedef union {
+  struct {
+    float4 gamma[HAS_NORM && ROWS > 1 ? 32 : 1];
+    // A row is 16 vectors; the padding spreads the rows over the banks.
+    uint4 operand[LOADS_FRAGMENTS ? 1 : ROWS][LOADS_FRAGMENTS ? 1 : ROWS == 1 ? 16 : 20];
+  } chunk;
+  struct {
+    float2 sums[ROWS][TILES * 8];
+    float squares[ROWS];
+  } result;
+} WarpMemory;
+
+INLINE int quad_of(int i) { return i * ROW_LANES + subgroup_lane() % ROW_LANES; }
+
+INLINE float4 load_quad(global const float* row, uint k) {
+  return K % 128 == 0 ? *(global const float4*)(row + k) : load_four(row, k);
+}
 
 INLINE bool has_block(int chunk, int block) { return BLOCKS % 2 == 0 || block == 0 || 2 * chunk + 1 < BLOCKS; }
 
 // x comes first: it is in the cache, and is staged while the weights are still on their way.
 INLINE void load_chunk(Chunk* loaded, int chunk, Cursor cursor, global const float* input, global const float* gamma) {
   UNROLL
-  for (int i = 0; i < ROWS; ++i) {
-    const uint k = 128 * chunk + 4 * (i * ROW_LANES + subgroup_lane() % ROW_LANES);
-    loaded->x[i] = K % 128 == 0 ? *(global const float4*)(input + k) : load_four(input, k);
-    loaded->gamma[i] = !HAS_NORM ? 1.0f : K % 128 == 0 ? *(global const float4*)(gamma + k) : load_four(gamma, k);
-  }
+  for (int i = 0; i < ROWS; ++i) loaded->x[i] = load_quad(input, 128 * chunk + 4 * quad_of(i));
+  loaded->gamma = HAS_NORM ? load_quad(gamma, 128 * chunk + 4 * subgroup_lane()) : 1.0f;
   UNROLL
   for (int i = 0; i < TILES; i += TILES_TOGETHER) {
     UNROLL
@@ -46,13 +67,20 @@ INLINE void load_chunk(Chunk* loaded, int chunk, Cursor cursor, global const flo
   }
 }
 
-// Leaves the chunk of x in `operand` as f16, and returns what undoes the scaling of this lane's row.
-INLINE float stage_operand(Chunk* loaded, local uint2* operand, float* squares) {
+// Turns the chunk of x into the B operands of its eight steps, and returns what undoes the scaling of this lane's row.
+INLINE float make_operands(Chunk* loaded, local WarpMemory* memory, uint2 b[8], float* squares) {
+  const int lane = subgroup_lane();
+  const bool shares_gamma = HAS_NORM && ROWS > 1;
+  if (shares_gamma) {
+    subgroup_barrier();
+    memory->chunk.gamma[lane] = loaded->gamma;
+    subgroup_barrier();
+  }
   float largest = 0.0f;
   UNROLL
   for (int i = 0; i < ROWS; ++i) {
     *squares += dot(loaded->x[i], loaded->x[i]);
-    loaded->x[i] *= loaded->gamma[i];
+    loaded->x[i] *= shares_gamma ? memory->chunk.gamma[quad_of(i)] : loaded->gamma;
     largest = fmax(largest, largest_magnitude(loaded->x[i]));
   }
   if (ROWS == 1) largest = warp_largest(largest);
@@ -61,27 +89,31 @@ INLINE float stage_operand(Chunk* loaded, local uint2* operand, float* squares) 
     largest = fmax(largest, subgroup_xor(largest, mask));
   const int exponent = exponent_of(largest) - OPERAND_EXPONENT;
   const float even = power_of_two(-exponent), odd = even / ODD_FACTOR;
+  UNROLL
+  for (int i = 0; i < ROWS; ++i) {
+    const float4 v = loaded->x[i];
+    b[i] = (uint2)(pack_half2(v.x * even, v.z * even), pack_half2(v.y * odd, v.w * odd));
+  }
+#if !LOADS_FRAGMENTS
   subgroup_barrier();
   UNROLL
   for (int i = 0; i < ROWS; ++i) {
-    const int quad = i * ROW_LANES + subgroup_lane() % ROW_LANES;
-    const float4 v = loaded->x[i];
     // Two steps of a lane lie side by side, for one 16-byte read.
-    operand[quad / 8 * 8 + quad % 4 * 2 + quad / 4 % 2] =
-        (uint2)(pack_half2(v.x * even, v.z * even), pack_half2(v.y * odd, v.w * odd));
+    const int quad = quad_of(i);
+    ((local uint2*)memory->chunk.operand[lane / ROW_LANES])[quad / 8 * 8 + quad % 4 * 2 + quad / 4 % 2] = b[i];
   }
   subgroup_barrier();
+  UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const uint4 two_steps = memory->chunk.operand[lane / 4 % ROWS][4 * i + lane % 4];
+    b[2 * i] = two_steps.lo, b[2 * i + 1] = two_steps.hi;
+  }
+#endif
   return power_of_two(exponent);
 }
 
-INLINE void multiply_chunk(const Chunk* loaded, local const uint4* operand, float2 unscale, float4 sums[TILES]) {
+INLINE void multiply_chunk(const Chunk* loaded, const uint2 b[8], float2 unscale, float4 sums[TILES]) {
   const uint4 ones = (uint4)((uint2)HALF_ONE, (uint2)(ODD_FACTOR == 16 ? HALF_SIXTEEN : HALF_ONE));
-  uint2 b[8];
-  UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const uint4 two_steps = operand[4 * i + subgroup_lane() % 4];
-    b[2 * i] = two_steps.lo, b[2 * i + 1] = two_steps.hi;
-  }
   UNROLL
   for (int span = 0; span < SPANS; ++span) {
     float4 x_sum = 0.0f, products[TILES];
@@ -104,10 +136,7 @@ INLINE void multiply_chunk(const Chunk* loaded, local const uint4* operand, floa
 }
 
 KERNEL fc_gemv_mma(FC_ARGUMENTS) {
-  // A row is 16 vectors; the padding spreads the rows over the banks.
-  local uint4 operands[SUBGROUPS][ROWS][ROWS == 1 ? 16 : 20];
-  local float2 partial[SUBGROUPS][ROWS][TILES * 8];
-  local float partial_squares[SUBGROUPS][ROWS];
+  local WarpMemory memory[SUBGROUPS];
   const int lane = subgroup_lane(), warp = subgroup_index(), g = lane / 4, t = lane % 4;
   const int first_row = get_group_id(1) * ROWS, staged_row = lane / ROW_LANES;
   const int first_tile = FIRST_TILE(get_group_id(0));
@@ -138,25 +167,27 @@ KERNEL fc_gemv_mma(FC_ARGUMENTS) {
     for (int i = 0; i < DEPTH; ++i) {
       const int chunk = warp + (turn + i) * SUBGROUPS, next = chunk + DEPTH * SUBGROUPS;
       if (CHUNKS % (DEPTH * SUBGROUPS) == 0 || chunk < CHUNKS) {
-        const float own = stage_operand(ring + i, (local uint2*)operands[warp][staged_row], &squares);
+        uint2 b[8];
+        const float own = make_operands(ring + i, memory + warp, b, &squares);
         const float2 unscale = ROWS == 1 ? (float2)own
                                          : (float2)(subgroup_shuffle(own, 2 * t % ROWS * ROW_LANES),
                                                     subgroup_shuffle(own, (2 * t + 1) % ROWS * ROW_LANES));
-        multiply_chunk(ring + i, operands[warp][g % ROWS], unscale, sums);
+        multiply_chunk(ring + i, b, unscale, sums);
         if (DEPTH < TURNS && next < CHUNKS) load_chunk(ring + i, next, cursor, input, gamma);
       }
     }
   }
 
+  subgroup_barrier();
   UNROLL
   for (int i = 0; i < TILES; ++i) {
-    if (2 * t < ROWS) partial[warp][2 * t][8 * i + g] = sums[i].xz;
-    if (2 * t + 1 < ROWS) partial[warp][2 * t + 1][8 * i + g] = sums[i].yw;
+    if (2 * t < ROWS) memory[warp].result.sums[2 * t][8 * i + g] = sums[i].xz;
+    if (2 * t + 1 < ROWS) memory[warp].result.sums[2 * t + 1][8 * i + g] = sums[i].yw;
   }
   if (HAS_NORM) {
     UNROLL
     for (int mask = ROW_LANES / 2; mask > 0; mask /= 2) squares += subgroup_xor(squares, mask);
-    if (lane % ROW_LANES == 0) partial_squares[warp][staged_row] = squares;
+    if (lane % ROW_LANES == 0) memory[warp].result.squares[staged_row] = squares;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (finishes) {
@@ -164,7 +195,7 @@ KERNEL fc_gemv_mma(FC_ARGUMENTS) {
     float total_squares = 0.0f;
     UNROLL
     for (int w = 0; w < SUBGROUPS; ++w)
-      total += partial[w][r][pair], total_squares += HAS_NORM ? partial_squares[w][r] : 0;
+      total += memory[w].result.sums[r][pair], total_squares += HAS_NORM ? memory[w].result.squares[r] : 0;
     store_sums(y, first_row + r, n, total * norm_factor(total_squares), addends);
   }
 }

@@ -28,15 +28,30 @@ struct Split {
 };
 
 std::int64_t registers(const FullyConnected& fc, Split shape) {
-  const std::int64_t tile_words = 2 * bit_width(fc.weights.type) + 2 * (128 / fc.weights.span(128));
-  const std::int64_t input_words = 4 * row_block(fc) * (fc.prologue.norm_epsilon ? 2 : 1);
-  return shape.depth * (shape.tiles * tile_words + input_words) + 6 * shape.tiles + 24;
+  const std::int64_t code_words = 2 * bit_width(fc.weights.type);
+  const std::int64_t table_words = 2 * (128 / fc.weights.span(128));
+  const std::int64_t input_words = 4 * row_block(fc) + (fc.prologue.norm_epsilon ? 4 : 0);
+  const std::int64_t loads = shape.depth * (shape.tiles * (code_words + table_words) + input_words);
+  // Sums and addresses take the registers of loads that are done with, unless further loads follow.
+  const bool one_turn = shape.warps >= ceil_div(fc.weights.k, 128);
+  const std::int64_t sum_words = 6 * shape.tiles;
+  const std::int64_t address_words = 24;
+  return loads + (one_turn ? address_words / 4 : sum_words + address_words);
+}
+
+/// The size of the kernel's WarpMemory.
+std::int64_t warp_bytes(const FullyConnected& fc, Split shape) {
+  const std::int64_t rows = row_block(fc);
+  const std::int64_t gamma_vectors = fc.prologue.norm_epsilon && rows > 1 ? 32 : 1;
+  const std::int64_t operand_vectors = rows == few_rows ? 1 : 20 * rows;
+  const std::int64_t result_floats = rows * (16 * shape.tiles + 1);
+  return 16 * std::max(gamma_vectors + operand_vectors, ceil_div(result_floats, 4));
 }
 
 bool fits(const FullyConnected& fc, const DeviceCaps& device, Split shape) {
   const std::int64_t rows = row_block(fc);
   const std::int64_t items = 32 * shape.warps;
-  const std::int64_t local_bytes = shape.warps * rows * (320 + 64 * shape.tiles + 4);
+  const std::int64_t local_bytes = shape.warps * warp_bytes(fc, shape);
   return shape.tiles % (fc.weights.tile() / 16) == 0 && 16 * shape.tiles <= fc.weights.expert_stride() &&
          items <= device.max_group_size && 8 * shape.tiles * rows <= items && local_bytes <= device.local_memory &&
          registers(fc, shape) <= std::min<std::int64_t>(255, 65536 / round_up(items, 128));
@@ -48,10 +63,14 @@ bool fits(const FullyConnected& fc, const DeviceCaps& device, Split shape) {
 Split ideal_split(const FullyConnected& fc, const DeviceCaps& device) {
   // Several experts run at once.
   const std::int64_t matrices = fc.weights.experts > 0 ? 8 : 1;
-  const std::int64_t tiles_per_unit = ceil_div(matrices * ceil_div(fc.weights.n, 16), device.compute_units);
-  if (tiles_per_unit > 12 && tiles_per_unit <= 18) return {4, row_block(fc) > 2 ? 3 : 6, 1};
-  if (tiles_per_unit > 6) return {4, 4, 1};
-  return {32, tiles_per_unit, 1};
+  const std::int64_t all_tiles = matrices * ceil_div(fc.weights.n, 16);
+  const auto busiest_unit = [&](std::int64_t tiles) {
+    return tiles * ceil_div(all_tiles, tiles * device.compute_units);
+  };
+  if (busiest_unit(1) <= 6) return {32, busiest_unit(1), 1};
+  // Four tiles, unless another count shares the work out more evenly. More rows leave registers for fewer.
+  const std::int64_t other = row_block(fc) > 2 ? 3 : 6;
+  return {4, 20 * busiest_unit(other) < 19 * busiest_unit(4) ? other : 4, 1};
 }
 
 std::int64_t distance(Split shape, Split ideal) {
