@@ -28,7 +28,7 @@ typedef struct {
   long mask_key_stride;
   int queries, keys;
   float scale;
-  int first_sequence;
+  int first_sequence, decoding, slots;
 } Geometry;
 
 // The address space of the queries and of the new keys and values.
@@ -51,6 +51,8 @@ typedef struct {
   global const int *pages, *padding;
   // The first row of the block that head_of_block has found. A block may lie past the last row.
   int first_row;
+  // Where keys are split: the sequence's number, and that of its first split's partial sums.
+  int sequence, first_partial;
 } Head;
 
 #define ATTENTION_ARGUMENTS                                                                                            \
@@ -67,6 +69,11 @@ INLINE long offset_of(const Head* h, Strides s, int head, int token) {
   return s.start + h->batch * s.batch + head * s.head + (h->first_token + token) * s.token;
 }
 
+INLINE Head with_own_splits(Head h) {
+  h.sequence = get_group_id(2), h.first_partial = (h.sequence * KV_HEADS + h.kv_head) * get_num_groups(0);
+  return h;
+}
+
 #ifdef PAGE_GROUP
 
 INLINE Head with_sequence(Head h, global const int* step, Sequence sequence) {
@@ -78,17 +85,27 @@ INLINE Head with_sequence(Head h, global const int* step, Sequence sequence) {
 }
 
 INLINE Head head_of_sequence(Head h, global const int* step) {
-  return with_sequence(h, step, sequence_at(step, get_group_id(2)));
+  return with_sequence(with_own_splits(h), step, sequence_at(step, get_group_id(2)));
 }
 
-// Cuts the sequences from geometry.first_sequence on into blocks of `size` rows, and finds one. Each sequence gets a
-// spare block for its rounding, so that where it starts follows from the rows before it.
+// The sequences from geometry.first_sequence on are cut into blocks of `size` rows. Each gets a spare block for its
+// rounding, so that where it starts follows from the rows before it.
+INLINE int first_block(const Head* h, global const int* step, int sequence, int size) {
+  const int first = h->geometry.first_sequence;
+  return (sequence_at(step, sequence).rows_before - sequence_at(step, first).rows_before) * GROUP / size + sequence -
+         first;
+}
+
+INLINE int block_count(const Head* h, global const int* step, int size) {
+  const int last = sequence_count(step) - 1;
+  return first_block(h, step, last, size) + CEIL_DIV(sequence_at(step, last).rows * GROUP, size);
+}
+
 INLINE Head head_of_block(Head h, global const int* step, int block, int size) {
-  const int first = h.geometry.first_sequence, skipped = sequence_at(step, first).rows_before;
-  int low = first, start = 0;
+  int low = h.geometry.first_sequence, start = 0;
   for (int high = sequence_count(step); high - low > 1;) {
     const int middle = (low + high) / 2;
-    const int middle_start = (sequence_at(step, middle).rows_before - skipped) * GROUP / size + middle - first;
+    const int middle_start = first_block(&h, step, middle, size);
     if (middle_start <= block) {
       low = middle, start = middle_start;
     } else {
@@ -109,7 +126,7 @@ INLINE KvRow value_row(const Head* h, int key) {
 
 INLINE Head head_of_sequence(Head h, global const int* step) {
   h.batch = get_group_id(2), h.queries = h.geometry.queries, h.keys = h.geometry.keys;
-  return h;
+  return with_own_splits(h);
 }
 
 INLINE Head head_of_block(Head h, global const int* step, int block, int size) {
@@ -231,12 +248,18 @@ INLINE void load_query(const Head* h, int row, float elements[LANE_ELEMENTS]) {
   load_rotated(h, from, h->q_gamma, Q_EPSILON, row / GROUP, elements);
 }
 
+// f16 holds a vector well as it is unless its largest element is very small or large. Most need no scale, then, and
+// attention_wgmma spends nothing on a scale of 1.
+INLINE int f16_exponent(float largest) {
+  return largest == 0.0f || (largest >= 0x1p-8f && largest < 0x1p12f) ? 0 : clamp(exponent_of(largest), -40, 113);
+}
+
 // Divides a vector by a power of two so that f16 holds it well, and returns that power.
 #define SCALE_FOR_F16(elements, size, scale)                                  \
   do {                                                                        \
     float largest = 0.0f;                                                     \
     FOR_LANE_ELEMENTS(i, d, size) largest = fmax(largest, fabs(elements[i])); \
-    const int exponent = clamp(exponent_of(subgroup_max(largest)), -40, 113); \
+    const int exponent = f16_exponent(subgroup_max(largest));                 \
     FOR_LANE_ELEMENTS(i, d, size) elements[i] *= power_of_two(-exponent);     \
     scale = power_of_two(exponent);                                           \
   } while (0)
@@ -305,10 +328,10 @@ INLINE Split share_keys(const Head* h, int granule, int index) {
 #define VALUE_QUADS CEIL_DIV(VALUE_DIM, 4)
 #define PARTIAL_SIZE (4 * VALUE_QUADS + 4)
 
-INLINE int split_head(const Head* h) { return get_group_id(2) * KV_HEADS + h->kv_head; }
+INLINE int split_head(const Head* h) { return h->sequence * KV_HEADS + h->kv_head; }
 
 INLINE global float* partial_of(const Head* h, global float* partials, int split, int row) {
-  return partials + ((size_t)(split_head(h) * SPLITS + split) * GROUP + row) * PARTIAL_SIZE;
+  return partials + ((size_t)(h->first_partial + split) * GROUP + row) * PARTIAL_SIZE;
 }
 
 // `callers` whole work-groups call this, the first `count` after publishing partials. Each round of loads costs a trip

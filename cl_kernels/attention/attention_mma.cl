@@ -1,14 +1,17 @@
 // Attention on tensor cores, as attention_walk.h describes it.
 #include "attention_walk.h"
+#ifdef SPLITS
+#include "attention_shares.h"
+#endif
 
 KERNEL attention_mma(ATTENTION_ARGUMENTS) {
   local AttentionMemory memory;
   Walk walk;
 #ifdef SPLITS
   local int flag;
-  const Head h = head_of_sequence(ARGUMENTS_AS_HEAD, step);
-  const Split split = share_keys(&h, TILE_STRIDE, get_group_id(0));
-  if (split.index >= split.count) return;
+  Head h = ARGUMENTS_AS_HEAD;
+  Split split;
+  if (!find_share(&h, step, TILE_STRIDE, &split)) return;
   walk.group_row = walk.warp_row = 0, walk.first = split.first + 16 * subgroup_index(), walk.end = split.end;
 #else
   // The last rows see the most keys, so they start first.

@@ -6,7 +6,7 @@
 // combined through local memory. Constants: those of attention.h; HEAD_DIM = VALUE_DIM is a multiple of 32.
 #pragma once
 #include "attention.h"
-#include "mma.h"
+#include "kv_halves.h"
 
 #define D HEAD_DIM
 #define STEPS (D / 16)
@@ -27,12 +27,10 @@
 #define TILE_STRIDE 16
 #endif
 
-// Eight elements of a key, and a run of words of a value, as the pages hold them. They become f16 only where they are
-// used, so that nothing waits for their loads before then.
+// A run of words of a value, as the pages hold them. Keys and values become f16 only where they are used, so that
+// nothing waits for their loads before then.
 #if KV_BYTES == 2
-typedef uint4 KeyPiece;
 typedef PASTE(uint, RUN) ValueRun;
-INLINE uint4 key_halves(KeyPiece piece) { return piece; }
 INLINE uint run_word(ValueRun run, int i) {
 #if RUN == 4
   if (i >= 2) return i == 2 ? run.z : run.w;
@@ -44,15 +42,6 @@ INLINE uint value_halves(ValueRun a, ValueRun b, int i, int odd) {
   return odd ? high_halves(run_word(a, i), run_word(b, i)) : low_halves(run_word(a, i), run_word(b, i));
 }
 #else
-typedef uint2 KeyPiece;
-// A code below the byte 0x64 is the f16 1024 + code, from which 1024 + KV_ZERO is then taken.
-INLINE uint code_halves(uint codes, uint choice) {
-  return half2_fma(permute_bytes(codes, 0x64646464, choice), 0x3c003c00, 0xe480e480);
-}
-INLINE uint4 key_halves(KeyPiece piece) {
-  return (uint4)(code_halves(piece.x, 0x4140), code_halves(piece.x, 0x4342), code_halves(piece.y, 0x4140),
-                 code_halves(piece.y, 0x4342));
-}
 #if RUN == 4
 typedef uint2 ValueRun;
 INLINE uint run_codes(ValueRun run, int i) { return i < 2 ? run.x : run.y; }
@@ -66,7 +55,7 @@ INLINE uint value_halves(ValueRun a, ValueRun b, int i, int odd) {
 #endif
 
 typedef struct {
-  KeyPiece pieces[2][D / 32];
+  KvPiece pieces[2][D / 32];
   float scales[4], value_scales[4];
   uint padding;
 } Keys;
@@ -87,7 +76,7 @@ INLINE void load_keys(Keys* keys, const Head* h, int page, int tile, int end) {
   const KvRow first = kv_row(h->k, D, page, tile, h->kv_head), first_value = kv_row(h->v, D, page, tile, h->kv_head);
   UNROLL
   for (int i = 0; i < 2 * (D / 32); ++i) {
-    global const KeyPiece* row = (global const KeyPiece*)(first.elements + min(i % 2 * 8 + g, last) * D);
+    global const KvPiece* row = (global const KvPiece*)(first.elements + min(i % 2 * 8 + g, last) * D);
     keys->pieces[i % 2][i / 2] = row[i / 2 * 4 + t];
   }
   UNROLL
@@ -197,7 +186,7 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
     float4 products[2] = {0.0f, 0.0f};
     UNROLL
     for (int i = 0; i < 2 * (D / 32); ++i) {
-      const uint4 upper = query[0][i / 2], lower = query[1][i / 2], b = key_halves(keys->pieces[i % 2][i / 2]);
+      const uint4 upper = query[0][i / 2], lower = query[1][i / 2], b = piece_halves(keys->pieces[i % 2][i / 2]);
       products[i % 2] = mma((uint4)(upper.x, lower.x, upper.y, lower.y), b.lo, products[i % 2]);
       products[i % 2] = mma((uint4)(upper.z, lower.z, upper.w, lower.w), b.hi, products[i % 2]);
     }
@@ -214,8 +203,8 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
         const int key = tile + lane_key(i);
         const float score = masked(h, rows[side], key, scores[i] * query_scale[side] * keys->scales[i]);
         scores[i] = key >= end || (keys->padding >> lane_key(i) & 1) ? -INFINITY : score;
-        // The weights carry the values' scales, so the top counts those in: the largest weight is then 1.
-        top = fmax(top, scores[i] + exponent_of(keys->value_scales[i]) * M_LN2_F);
+        // The weights carry the values' scales, so the top counts those in.
+        top = fmax(top, scores[i] + (exponent_of(keys->value_scales[i]) - WEIGHT_EXPONENT) * M_LN2_F);
       }
       top = fmax(top, subgroup_xor(top, 1));
       top = fmax(top, subgroup_xor(top, 2));

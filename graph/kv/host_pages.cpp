@@ -14,7 +14,10 @@ constexpr float u8_zero = 128;
 float scale_for(DataType type, std::span<const float> row) {
   float largest = 0;
   for (const float element : row) largest = std::isnan(element) ? INFINITY : std::max(largest, std::abs(element));
-  if (type == DataType::f16) return std::ldexp(1.0F, std::clamp(std::ilogb(largest), -40, 113));
+  if (type == DataType::f16) {
+    const bool fits = largest == 0 || (largest >= 0x1p-8F && largest < 0x1p12F);
+    return fits ? 1 : std::ldexp(1.0F, std::clamp(std::ilogb(largest), -40, 113));
+  }
   return std::isinf(largest) ? NAN : std::max(largest, 0x1p-40F) / 127;
 }
 

@@ -43,6 +43,8 @@ struct Attention {
     float scale = 1;
     /// Set by the plan: the first sequence of the step that a launch serves.
     std::int32_t first_sequence = 0;
+    /// Also set by the plan: the sequences of one query, and the work-groups of a KV head that run at once.
+    std::int32_t decoding = 0, slots = 0;
 
     bool operator==(const Geometry&) const = default;
   };

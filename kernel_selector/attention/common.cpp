@@ -1,11 +1,6 @@
 #include "kernel_selector/attention/common.hpp"
 
 namespace nibble::selector {
-namespace {
-
-constexpr std::size_t partials_arg = Attention::step_input + 2;
-
-}  // namespace
 
 std::string mma_refusal(const Attention& attention, const DeviceCaps& device) {
   if (!device.has_mma()) return "the device has no mma.sync (inline PTX, compute capability 8.0)";
@@ -67,6 +62,10 @@ void add_rows(Plan& plan, Launch launch, const Attention& attention, const Devic
   plan.items.insert(plan.items.end(), {append, launch});
 }
 
+std::int64_t partial_bytes(const Attention& attention) {
+  return 4 * head_group(attention) * (round_up(attention.value_dim, 4) + 4);
+}
+
 void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most) {
   const std::int64_t sequences = decoding_count(attention);
   // The count is a constant, so it follows a bucket of the sequences.
@@ -76,8 +75,7 @@ void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int6
       has_counters ? std::clamp<std::int64_t>(work_groups / (attention.kv_heads * bucket), 1, most) : 1;
   launch.defines.integer("SPLITS", splits).flag("APPENDS", attention.cache_type.has_value());
   launch.groups = {splits, attention.kv_heads, sequences};
-  launch.args[partials_arg] =
-      plan.add_scratch(4 * sequences * attention.heads * splits * (round_up(attention.value_dim, 4) + 4));
+  launch.args[partials_arg] = plan.add_scratch(sequences * attention.kv_heads * splits * partial_bytes(attention));
   plan.add(std::move(launch));
 }
 

@@ -9,6 +9,8 @@
 /// What the selector files of the attention kernels share.
 namespace nibble::selector {
 
+inline constexpr std::size_t partials_arg = Attention::step_input + 2;
+
 /// The heads that share keys.
 inline std::int64_t head_group(const Attention& attention) { return attention.heads / attention.kv_heads; }
 
@@ -49,9 +51,15 @@ Launch attention_launch(std::string_view source, const Attention& attention, con
 void add_rows(Plan& plan, Launch launch, const Attention& attention, const DeviceCaps& device, std::int64_t rows,
               bool splits_follow);
 
+/// What one split of a KV head's keys leaves to be merged.
+std::int64_t partial_bytes(const Attention& attention);
+
 /// Adds a kernel for the sequences of one query, which appends by itself. It splits their keys among `work_groups`
 /// work-groups in all, or `most` a head.
 void add_splits(Plan& plan, Launch launch, const Attention& attention, std::int64_t work_groups, std::int64_t most);
+
+/// Adds attention_mma's launch for the sequences of one query.
+void add_mma_splits(Plan& plan, const Attention& attention, const DeviceCaps& device);
 
 /// Whether attention_tiled can split the keys on this device, and its launch for that.
 bool can_split_tiled(const Attention& attention, const DeviceCaps& device);

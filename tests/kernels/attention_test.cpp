@@ -63,6 +63,20 @@ TEST(AttentionKernels, SequencesOfAnyLengthsShareAStep) {
   expect_step_right(cached(1, 17, 1, 32, f32), {{1, 40}, {3, 0}});
 }
 
+TEST(AttentionKernels, ManyDecodingSequencesOfUnequalLengths) {
+  const Attention usual = cached(1, 7, 1, 64, f16);
+  // More sequences than a warp has lanes, and than work-groups run at once.
+  std::vector<std::pair<int, std::int64_t>> step;
+  for (std::int64_t i = 0; i < 37; ++i) step.emplace_back(1, i == 33 ? 1500 : i * i % 97);
+  expect_all_kernels_right(bench::ragged_attention_problem(usual, step), bench::cache_rounding_error(usual));
+}
+
+TEST(AttentionKernels, RowsWithAndWithoutScalesShareATile) {
+  for (const double magnitude : {3e3, 3e-3}) {
+    for (const int queries : {1, 9}) expect_right(cached(1, 7, 1, 64, f16), queries, 200, magnitude);
+  }
+}
+
 TEST(AttentionKernels, U8Cache) {
   for (const std::int64_t dim : {64, 96}) {
     for (const auto& [queries, past] : {std::pair{1, 300}, {21, 40}})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tools/bench/attention_cases.hpp"
 #include "tools/models/random.hpp"
 
 namespace nibble::bench {
@@ -64,19 +65,6 @@ void add_products(std::vector<KernelCase>& cases, const Context& context, const 
       const bool is_prefill = rows >= 512;
       if (!is_prefill || name != "lm_head") add(fmt::format("{}_{}", is_prefill ? "prefill" : "batch", rows), name, fc);
     }
-  }
-}
-
-void add_attention(std::vector<KernelCase>& cases, const Options& options) {
-  for (const auto& [queries, past] : {std::pair{1, 512}, {1, 4096}, {1, 32768}, {512, 0}, {512, 4096}}) {
-    Attention attention{1, 28, 4, 128, 128, {}, options.precision == Precision::f32 ? f32 : f16, 128};
-    attention.causal = true;
-    attention.geometry.queries = queries;
-    cases.push_back({"attention",
-                     fmt::format("{}_after_{}", queries, past),
-                     [=, past = past] { return attention_problem(attention, past); },
-                     {},
-                     cache_rounding_error(attention)});
   }
 }
 
@@ -159,7 +147,7 @@ void add_reductions(std::vector<KernelCase>& cases) {
 std::vector<KernelCase> kernel_cases(const Context& context, const Options& options) {
   std::vector<KernelCase> cases;
   add_products(cases, context, options);
-  add_attention(cases, options);
+  std::ranges::move(attention_cases(options), std::back_inserter(cases));
   add_experts(cases, context, options);
   add_rows(cases);
   add_reductions(cases);
