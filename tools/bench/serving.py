@@ -70,7 +70,8 @@ def with_tokenizer(model: Path, scratch: Path, size: int) -> Path:
     while len(pieces) < size:
         pieces["\u0120" + "".join(draw.choices(string.ascii_lowercase, k=draw.randint(2, 9)))] = None
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
-    model_part = {"type": "WordLevel", "vocab": {piece: token for token, piece in enumerate(pieces)}, "unk_token": "!"}
+    vocab = {piece: token for token, piece in enumerate(pieces)}
+    model_part = {"type": "BPE", "vocab": vocab, "merges": [], "ignore_merges": True}
     description = {"version": "1.0", "pre_tokenizer": byte_level, "decoder": byte_level, "model": model_part}
     (scratch / "tokenizer.json").write_text(json.dumps(description))
     return scratch
@@ -188,7 +189,11 @@ def measure_constraint(args: argparse.Namespace, scratch: Path) -> None:
     size = (nibble.Core().compile_model(args.model, args.device).output().shape or [0])[-1]
     folder, prompts = with_tokenizer(args.model, scratch, size), fresh_prompts(size, args.context)
     vocabulary, tokens = Vocabulary(folder), args.tokens
-    constraint = {"response_format": {"type": "json_schema", "json_schema": {"name": "list", "schema": SCHEMA}}}
+    constraint: dict[str, object] = {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "list", "schema": SCHEMA}}
+    }
+    # Random weights would spend much of the answer on white space, whose masks are the cheapest.
+    constraint["logit_bias"] = {vocabulary.encode(space, add_special_tokens=False)[-1]: -100 for space in " \t\n"}
     limits = "--context", str(args.context + tokens), "--max-sequences", str(max(args.clients) + 1)
 
     def run(port: int, clients: int, fields: dict[str, object]) -> tuple[float, float]:
@@ -197,13 +202,13 @@ def measure_constraint(args: argparse.Namespace, scratch: Path) -> None:
         one, *others = (parse(reply, vocabulary, tokens) for reply in exchange(port, bodies))
         if fields and not re.match(r'\[\s*\{\s*"name"', one.text):
             sys.exit(f"the constrained answer starts with {one.text[:40]!r}")
-        return rates(others)[0], (tokens - 1) / (one.arrivals[-1][0] - one.arrivals[0][0])
+        return rates(others)[0], rates([one])[0]
 
     with serving(folder, "--device", args.device, *limits) as port:
         print("clients | beside a free one  a constrained one  slowdown | its own: free  constrained | late masks")
         for clients in args.clients:
             late = late_masks(port)
-            rounds = [(*run(port, clients, {}), *run(port, clients, dict(constraint))) for _ in range(1 + args.rounds)]
+            rounds = [(*run(port, clients, {}), *run(port, clients, constraint)) for _ in range(1 + args.rounds)]
             free, own_free, beside, own = map(statistics.median, zip(*rounds[1:], strict=True))
             print(
                 f"{clients:7} | {free:17.1f} {beside:18.1f} {1 - beside / free:9.1%} | "
