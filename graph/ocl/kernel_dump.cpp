@@ -1,5 +1,7 @@
 #include "graph/ocl/kernel_dump.hpp"
 
+#include <fmt/core.h>
+
 #include <map>
 #include <mutex>
 #include <set>

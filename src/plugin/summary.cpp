@@ -1,6 +1,8 @@
 // The summary of an Explanation, as text and as JSON.
 #include "src/plugin/summary.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
