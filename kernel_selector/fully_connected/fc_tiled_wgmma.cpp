@@ -100,6 +100,8 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& knobs
                       {Arg::input(weights_input), Arg::input(bias_input), Arg::input(residual_input), Arg::output(),
                        Arg::int32(fc.rows), Arg::value(weight_scale(fc))});
   add_stream_k(plan, product, shares, tile.sum_bytes());
+  // Compute units that get no tile can still prepare rows.
+  if (prepares) product.groups[0] = std::max(shares.groups, std::min(fc.rows, slots(device)));
   plan.add(product);
   return plan;
 }

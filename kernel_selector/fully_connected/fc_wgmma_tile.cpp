@@ -66,12 +66,12 @@ Ring ring_for(const WeightsFormat& weights, const DeviceCaps& device, Tile tile)
 
 double chunk_cycles(const WeightsFormat& weights, const DeviceCaps& device, Tile tile, const Ring& ring, double busy,
                     double weight_share) {
-  constexpr double step_latency = 30;
-  constexpr double warpgroups_that_hide_it = 3;
-  constexpr double unpacking = 11;
-  constexpr double per_row = 0.4;
-  constexpr double waiting = 45;
-  constexpr double memory_bytes_per_unit = 24;
+  constexpr double step_latency = 32;
+  constexpr double warpgroups_that_hide_it = 2.5;
+  constexpr double unpacking = 9;
+  constexpr double per_row = 0.36;
+  constexpr double waiting = 57;
+  constexpr double memory_bytes_per_unit = 25;
   const double warpgroups = real(tile.warpgroups);
   const double step = step_latency * std::max(1.0, warpgroups / warpgroups_that_hide_it) +
                       warpgroups * (unpacking + per_row * real(tile.rows));
@@ -83,17 +83,17 @@ double chunk_cycles(const WeightsFormat& weights, const DeviceCaps& device, Tile
 }
 
 double handover_cycles(Tile tile) {
-  constexpr double trips_to_memory = 2300;
+  constexpr double trips_to_memory = 2400;
   return trips_to_memory + storing_cycles(tile);
 }
 
 double adding_cycles(Tile tile, std::int64_t segments) {
-  constexpr double bytes_per_cycle = 47;
+  constexpr double bytes_per_cycle = 46;
   return real(segments * tile.sum_bytes()) / bytes_per_cycle;
 }
 
 double storing_cycles(Tile tile) {
-  constexpr double bytes_per_cycle = 14;
+  constexpr double bytes_per_cycle = 11;
   return real(tile.sum_bytes()) / bytes_per_cycle;
 }
 

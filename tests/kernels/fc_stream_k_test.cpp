@@ -86,6 +86,7 @@ const std::map<std::string, Case> cases{
     {"whole_device", {"fc_tiled_wgmma", fused({u4, 1030, 4096, 0, 128, f16, u8, 0, mma}, 16, true), {}, 132}},
     {"more_groups_than_run_at_once",
      wgmma(fused({u4, 2600, 2048, 0, 128, f16, u8, 0, mma}, 60, false), 64, 1, even_runs, 330)},
+    {"groups_that_only_prepare", wgmma(fused({u4, 120, 512, 0, 128, f16, u8, 0, mma}, 100, true), 64, 1, 2, 132)},
     {"scaled_sums_of_huge_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 9}, 16, 1, 2, 5, 1e30)},
     {"scaled_sums_of_tiny_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 9}, 16, 1, 2, 5, 1e-20)},
     {"huge_rows", wgmma({{u4, 90, 512, 0, 128, f16, u8, 0, mma}, 70}, 96, 2, 2, 5, 1e30)},
