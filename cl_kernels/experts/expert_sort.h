@@ -7,7 +7,7 @@
 #pragma once
 #include "sorted_rows.h"
 
-#define SORT_ARGUMENTS global const int *restrict experts, global SortedRows *sorted, int rows, int most_tiles, int parts
+#define SORT_ARGUMENTS global const int *experts, global SortedRows *sorted, int rows, int most_tiles, int parts
 
 typedef struct {
   int counts[EXPERTS], next_slots[EXPERTS], first_tiles[EXPERTS];
@@ -15,7 +15,7 @@ typedef struct {
   int line[GROUP_SIZE];
 } SortSpace;
 
-INLINE int expert_of(global const int* restrict experts, int row, int rows) {
+INLINE int expert_of(global const int* experts, int row, int rows) {
 #ifdef ROUTED
   return clamp(experts[row], 0, EXPERTS - 1);
 #else
@@ -26,7 +26,7 @@ INLINE int expert_of(global const int* restrict experts, int row, int rows) {
 #define KEYS_AT_ONCE 8
 
 // Leaves in `next_slots` how many of each expert's rows come before `begin`, and in `counts` how many do not.
-INLINE void count_rows(global const int* restrict experts, int rows, int begin, local SortSpace* space) {
+INLINE void count_rows(global const int* experts, int rows, int begin, local SortSpace* space) {
   for (int e = get_local_id(0); e < EXPERTS; e += GROUP_SIZE) space->counts[e] = space->next_slots[e] = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
   for (int first = get_local_id(0); first < rows; first += KEYS_AT_ONCE * GROUP_SIZE) {
