@@ -96,7 +96,7 @@ const Kernel<ExpertProduct>* for_each_tile() {
 }
 
 /// A tile costs tensor cores little more than a row does. The other kernels do the arithmetic of its padding too.
-constexpr Grouping by_mma{16, 64, 1.5};
+constexpr Grouping by_mma{16, 64, 2};
 constexpr Grouping by_few_rows{4, few_rows, 2};
 constexpr Grouping by_blocks{64, 64, 5};
 constexpr Grouping by_whole_tiles{64, 64, 24};
