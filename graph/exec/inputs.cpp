@@ -44,14 +44,14 @@ void Inputs::append_to(Signature& signature) const {
   }
 }
 
-void Inputs::upload() {
+void Inputs::upload(LargeCopies& copies) {
   for (std::size_t i = 0; i < entries_.size(); ++i) {
     const Node& node = *program_.graph().inputs[i].node;
     Entry& entry = entries_[i];
     if (entry.lent || !program_.placement(node).device) continue;
     const Tensor tensor = converted(entry.tensor, node.types[0]);
     stream_.runtime().reserve(entry.buffer, tensor.get_byte_size());
-    stream_.upload(tensor, entry.buffer);
+    copies.upload(tensor, entry.buffer);
   }
 }
 

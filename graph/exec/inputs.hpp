@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/exec/large_copies.hpp"
 #include "graph/exec/recording.hpp"
 
 namespace nibble::graph {
@@ -22,7 +23,7 @@ class Inputs {
 
   /// Adds their shapes, and the elements that shapes depend on. It fails if one was not given.
   void append_to(Signature& signature) const;
-  void upload();
+  void upload(LargeCopies& copies);
 
  private:
   struct Entry {

@@ -60,7 +60,7 @@ void Network::enqueue(KvContext context) {
   last_ = nullptr;
   try {
     if (shared_->cancelled) throw Cancelled("the inference was cancelled");
-    inputs_.upload();
+    inputs_.upload(shared_->copies);
     if (!program_->can_replay()) recordings_.clear();
     Recording* recording = recordings_.find(key);
     const bool replays = recording != nullptr;
@@ -181,8 +181,8 @@ const Recording& Network::last() const {
 
 Tensor Network::read_output(std::size_t index) {
   const Port& port = program_->graph().outputs[index];
-  const Tensor tensor(port.node->types[0], output(index).shape);
-  stream().download(output(index).held, tensor);
+  const Tensor tensor = shared_->copies.output_tensor(index, port.node->types[0], output(index).shape);
+  shared_->copies.download(output(index).held, tensor);
   return converted(tensor, port.type);
 }
 

@@ -67,6 +67,7 @@ class Network : Recorder::Host {
     Shared(const std::shared_ptr<const ocl::Runtime>& runtime, const KvPool* pages);
     ocl::Stream stream;
     Launcher launcher{stream};
+    LargeCopies copies{stream};
     std::atomic<bool> cancelled = false;
   };
 
