@@ -14,5 +14,5 @@ INLINE int4 place_of(int index, int4 size) {
 }
 INLINE int index_of(int4 place, int4 size) { return (place.z * size.y + place.y) * size.x + place.x; }
 INLINE bool is_inside(int4 place, int4 size) {
-  return (uint)place.x < size.x && (uint)place.y < size.y && (uint)place.z < size.z;
+  return ((uint)place.x < size.x) & ((uint)place.y < size.y) & ((uint)place.z < size.z);
 }

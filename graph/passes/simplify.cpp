@@ -3,6 +3,7 @@
 #include "graph/passes/match.hpp"
 #include "graph/primitives/eltwise.hpp"
 #include "graph/primitives/matmul.hpp"
+#include "graph/primitives/pool.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/slices.hpp"
 #include "graph/primitives/weights.hpp"
@@ -46,11 +47,22 @@ Value with_original_indices(Graph& graph, Node& node) {
   return graph.add(node.name, Embedding(), {node.inputs[0], convert->inputs[0]});
 }
 
+/// Exporters spell every MaxPool with a second output, for where the largest lie.
+Value without_unused_indices(Graph& graph, Node& node) {
+  if (node.as<Pool>() == nullptr || !node.as<Pool>()->index_type) return {};
+  const auto takes_indices = [&](const Node* user) { return std::ranges::count(user->inputs, node.output(1)) > 0; };
+  if (std::ranges::any_of(node.users, takes_indices)) return {};
+  Pool pool = *node.as<Pool>();
+  pool.index_type.reset();
+  return graph.add(node.name, pool, node.inputs);
+}
+
 }  // namespace
 
 void simplify(Graph& graph, const PassSettings& /*settings*/) {
   for (Node* node : graph.nodes()) {
-    for (const auto rewrite : {without_whole_slice, without_empty_parts, as_outer_product, with_original_indices}) {
+    for (const auto rewrite :
+         {without_whole_slice, without_empty_parts, as_outer_product, with_original_indices, without_unused_indices}) {
       if (const Value simpler = rewrite(graph, *node)) Graph::replace(node->output(), simpler);
     }
   }
