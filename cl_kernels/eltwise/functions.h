@@ -37,15 +37,42 @@ INLINE float normal_distribution(float x) {
 
 INLINE float quotient(float a, float b) { return a / b; }
 INLINE float square_root(float a) { return sqrt(a); }
+INLINE float reciprocal(float x) { return 1.0f / x; }
 
 #else
 INLINE float quotient(float a, float b) { return refined_quotient(a, b, a / b); }
 INLINE float square_root(float a) { return refined_root(a, sqrt(a)); }
+
+#if INLINE_PTX && defined(QUICK_FUNCTIONS)
+
+// For results that have passed through f16 anyway. These two are one instruction each, and right to about 2 ulp.
+INLINE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float two_to_the(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float exponential(float x) { return two_to_the(x * M_LOG2E_F); }
+
+// A minimax fit of the tail's logarithm. The result is within 1e-6, and so is x times it.
+INLINE float normal_distribution(float x) {
+  const float a = fabs(x);
+  const float tail =
+      two_to_the(-1.0f + a * (-1.15107024f +
+                              a * (-0.45936811f + a * (-0.0523881912f + a * (7.30075454e-3f - a * 5.0288526e-4f)))));
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+
+#else
+INLINE float reciprocal(float x) { return 1.0f / x; }
 INLINE float exponential(float x) { return exp(x); }
 INLINE float normal_distribution(float x) { return 0.5f * (1.0f + erf(x * M_SQRT1_2_F)); }
 #endif
+#endif
 
-INLINE float logistic(float x) { return 1.0f / (1.0f + exponential(-x)); }
+INLINE float logistic(float x) { return reciprocal(1.0f + exponential(-x)); }
 INLINE float softplus(float x) { return (x > 0.0f ? x : 0.0f) + log1p(exp(-fabs(x))); }
 INLINE float gelu_erf(float x) { return x * normal_distribution(x); }
 INLINE float gelu_tanh(float x) { return x * logistic(1.5957691216057308f * x * (1.0f + 0.044715f * x * x)); }

@@ -73,6 +73,7 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
 void Program::rewrite() {
   PassSettings settings{{{device_, forced_everywhere_, &tuning_}, *options_.precision}, *options_.fusion};
   settings.forced_by_node = forced_by_node_;
+  settings.dumps_tensors = !options_.dump_tensors.empty();
   if (!options_.force_layout.empty()) settings.forced_layout = selector::parse_layout(options_.force_layout);
   int number = 0;
   const auto dump = [&](std::string_view pass) {

@@ -15,6 +15,7 @@ struct PassSettings {
   std::optional<selector::Layout> forced_layout = {};
   /// Kernels that are forced on single nodes, by the node's name.
   std::multimap<std::string, std::string> forced_by_node = {};
+  bool dumps_tensors = false;
 };
 
 /// Runs all passes in order, and calls `after` with each one's name.

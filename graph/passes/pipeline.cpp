@@ -1,4 +1,4 @@
-#include "graph/passes/passes.hpp"
+#include "graph/passes/dense.hpp"
 
 namespace nibble::graph {
 
@@ -11,6 +11,7 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
   // Weights come before folding, which would expand them, and again after it, which may make more constants.
   static constexpr Pass passes[]{
       {"recognise_weights", recognise_weights, false},
+      {"pack_filters", pack_filters, true},
       {"fold_constants", fold_constants, false},
       {"recognise_folded_weights", recognise_weights, false},
       {"simplify", simplify, true},
@@ -21,12 +22,14 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"fuse_fc_activation", fuse_fc_activation, true},
       {"merge_sibling_fcs", merge_sibling_fcs, true},
       {"fuse_attention", fuse_attention, true},
+      {"fuse_dense_attention", fuse_dense_attention, true},
       {"fuse_experts", fuse_experts, true},
       {"fuse_fc_norm", fuse_fc_norm, true},
       {"fuse_residuals", fuse_residuals, true},
       {"find_step_rules", find_step_rules, false},
       {"absorb_conversions", absorb_conversions, true},
       {"fuse_eltwise", fuse_eltwise, true},
+      {"keep_narrow", keep_narrow, true},
       {"choose_layouts", choose_layouts, false},
   };
   graph.tidy();

@@ -20,14 +20,19 @@ struct Convolution final : Primitive {
   std::string_view fused_role(std::size_t input) const override {
     return input == bias_input ? "bias" : input == residual_input ? "residual" : "";
   }
+  std::vector<DataType> output_types(Operands in) const override;
   std::optional<Shape> output_shape(Operands in) const override;
   Use use_of(std::size_t input) const override { return input == sizes_input ? Use::host_value : Use::data; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
+  std::int64_t traffic(Operands in, const Shape& out) const override;
 
   Sliding sliding;
   bool grouped, transposed;
   Shape output_padding;
   const selector::Operation* activation = nullptr;
+  /// The filters' shape, if they are Weights with a row for each output channel.
+  std::optional<Shape> packed_filters;
+  selector::Forms forms;
 };
 
 }  // namespace nibble::graph

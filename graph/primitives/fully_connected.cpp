@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "graph/primitives/narrowing.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/spread.hpp"
 #include "graph/primitives/weights.hpp"
@@ -28,8 +29,10 @@ std::string FullyConnected::details() const {
   std::vector<std::string> parts;
   if (norm_epsilon) parts.emplace_back("RMSNorm");
   if (activation != nullptr) parts.push_back((gated ? "gated " : "") + std::string(activation->name));
-  return join(parts);
+  return with_forms(join(parts), forms);
 }
+
+std::vector<DataType> FullyConnected::output_types(Operands /*in*/) const { return output_types_of(forms); }
 
 std::optional<Shape> FullyConnected::output_shape(Operands in) const {
   const selector::WeightsFormat& weights = weights_of(in[weights_input]).format;
@@ -62,22 +65,30 @@ selector::ExpertProduct FullyConnected::describe_by_expert(Operands in, std::int
 }
 
 selector::Selection FullyConnected::select(Operands in, const Shape& out, const SelectionContext& context) const {
+  const Shape& x = in[x_input].shape;
+  // A residual may turn out to broadcast the rows, which only a wide input can follow.
+  const bool keeps_rows = row_count(x) == row_count(out);
+  selector::FullyConnected params = describe(in, row_count(out), context.precision);
+  if (keeps_rows) params.forms = forms;
   selector::Selection selection =
       weights_of(in[weights_input]).format.experts > 0
           ? selector::select(describe_by_expert(in, row_count(out), context.precision), context)
-          : selector::select(describe(in, row_count(out), context.precision), context);
+          : selector::select(params, context);
   check_forced(selection, context);
   if (in[residual_input]) {
     spread_input(selection, in, residual_input, out, context);
     spread_input(selection, in, x_input, joined(sizes(out, 0, out.size() - 1), {in[x_input].shape.back()}), context);
   }
+  adapt_to_forms(selection, keeps_rows ? "fc_dense_mma" : "", forms, {row_count(x), x.back()},
+                 {row_count(out), out.back()}, context.device);
   return selection;
 }
 
 std::int64_t FullyConnected::traffic(Operands in, const Shape& out) const {
   const selector::WeightsFormat& weights = weights_of(in[weights_input]).format;
   const std::int64_t matrices = std::clamp<std::int64_t>(weights.experts, 1, std::max<std::int64_t>(1, row_count(out)));
-  return Primitive::traffic(in, out) - 4 * element_count(in[weights_input].shape) + matrices * weights.payload_bytes();
+  return Primitive::traffic(in, out) - 4 * element_count(in[weights_input].shape) + matrices * weights.payload_bytes() -
+         traffic_saved(forms, in, out);
 }
 
 }  // namespace nibble::graph

@@ -18,6 +18,7 @@ struct FullyConnected final : Primitive {
   std::string_view fused_role(std::size_t input) const override {
     return input == bias_input ? "bias" : input == residual_input ? "residual" : "";
   }
+  std::vector<DataType> output_types(Operands in) const override;
   std::optional<Shape> output_shape(Operands in) const override;
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
   std::int64_t traffic(Operands in, const Shape& out) const override;
@@ -29,6 +30,7 @@ struct FullyConnected final : Primitive {
   std::optional<float> norm_epsilon;
   const selector::Operation* activation = nullptr;
   bool gated = false;
+  selector::Forms forms;
 };
 
 }  // namespace nibble::graph

@@ -1,9 +1,14 @@
 #include "graph/primitives/layer_norm.hpp"
 
+#include "graph/primitives/narrowing.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "kernel_selector/layer_norm/layer_norm.hpp"
 
 namespace nibble::graph {
+
+std::string LayerNorm::details() const { return with_forms("", forms); }
+
+std::vector<DataType> LayerNorm::output_types(Operands /*in*/) const { return output_types_of(forms); }
 
 std::optional<Shape> LayerNorm::output_shape(Operands in) const {
   require_type(in[0], DataType::f32, "its input");
@@ -16,9 +21,15 @@ std::optional<Shape> LayerNorm::output_shape(Operands in) const {
 
 selector::Selection LayerNorm::select(Operands in, const Shape& out, const SelectionContext& context) const {
   const std::size_t axis = normalise_axis(first_axis, in[0].rank());
-  return selector::select(
-      selector::LayerNorm{product(out, 0, axis), product(out, axis, out.size()), epsilon, bool(in[1]), bool(in[2])},
-      context);
+  const selector::WideMatrix matrix{product(out, 0, axis), product(out, axis, out.size())};
+  selector::Selection selection = selector::select(
+      selector::LayerNorm{matrix.rows, matrix.width, epsilon, bool(in[1]), bool(in[2]), forms}, context);
+  adapt_to_forms(selection, "layer_norm_mma", forms, matrix, matrix, context.device);
+  return selection;
+}
+
+std::int64_t LayerNorm::traffic(Operands in, const Shape& out) const {
+  return Primitive::traffic(in, out) - traffic_saved(forms, in, out);
 }
 
 }  // namespace nibble::graph

@@ -36,7 +36,8 @@ std::optional<Shape> MatMul::output_shape(Operands in) const {
 }
 
 selector::Selection MatMul::select(Operands in, const Shape& out, const SelectionContext& context) const {
-  if (!is_concrete(*this, in, out)) return selector::select(selector::MatMul{in[0].type}, context);
+  if (!is_concrete(*this, in, out))
+    return selector::select(selector::MatMul{.type = in[0].type, .precision = context.precision}, context);
   const Side a = side(in[0].shape, !transpose_a);
   const Side b = side(in[1].shape, transpose_b);
   const Shape batch = broadcast_shapes(a.batch, b.batch);
@@ -51,7 +52,8 @@ selector::Selection MatMul::select(Operands in, const Shape& out, const Selectio
                                            a.depth,
                                            {a.line_step, a.depth_step},
                                            {b.line_step, b.depth_step},
-                                           {batch, {view(a), view(b)}}},
+                                           {batch, {view(a), view(b)}},
+                                           context.precision},
                           context);
 }
 

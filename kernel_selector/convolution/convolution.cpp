@@ -68,7 +68,8 @@ const Kernel<Convolution> convolution_ref{"convolution_ref", accept_all<Priority
 }  // namespace
 
 KernelList<Convolution> kernels(const Convolution& /*params*/) {
-  static const std::array list{&convolution_onednn, &convolution_tiled, &convolution_ref};
+  static const std::array list{&convolution_onednn, NIBBLE_KERNEL(Convolution, convolution_mma), &convolution_tiled,
+                               &convolution_ref};
   return list;
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include "kernel_selector/dense/forms.hpp"
 #include "kernel_selector/eltwise/operations.hpp"
 #include "kernel_selector/kernel.hpp"
+#include "kernel_selector/weights/format.hpp"
 #include "kernel_selector/window.hpp"
+#include "nibble/options.hpp"
 
 namespace nibble::selector {
 
@@ -20,6 +23,10 @@ struct Convolution {
   const Operation* activation = nullptr;
   /// The filters' buffer never changes, so a rearranged copy of it may be kept.
   bool constant_filters = false;
+  Precision precision = Precision::automatic;
+  /// Set if the filters are a weight matrix with a row for each output. Only convolution_mma heeds this and `forms`.
+  std::optional<WeightsFormat> packed_filters = {};
+  Forms forms = {};
 };
 
 KernelList<Convolution> kernels(const Convolution&);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "kernel_selector/dense/forms.hpp"
 #include "kernel_selector/eltwise/operations.hpp"
 #include "kernel_selector/kernel.hpp"
 #include "kernel_selector/selection.hpp"
@@ -41,6 +42,7 @@ struct FullyConnected {
   Epilogue epilogue = {};
   /// The largest magnitude of any scale, which a kernel that narrows the weights must know.
   float largest_scale = 1;
+  Forms forms = {};
 };
 
 KernelList<FullyConnected> kernels(const FullyConnected&);

@@ -15,6 +15,7 @@ KernelList<FullyConnected> kernels(const FullyConnected& /*params*/) {
       NIBBLE_KERNEL(FullyConnected, fc_onednn),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_wgmma),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_mma),
+      NIBBLE_KERNEL(FullyConnected, fc_dense_mma),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_vector),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_subgroups),
       NIBBLE_KERNEL(FullyConnected, fc_tiled),

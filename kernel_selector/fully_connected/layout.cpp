@@ -56,6 +56,9 @@ Layout choose_layout(const std::vector<FullyConnected>& users, const Context& co
   } else {
     std::erase(preferred, Layout::mma);
   }
+  // fc_dense_mma copies 64 outputs to one line of local memory.
+  if (std::ranges::any_of(users, [](const FullyConnected& fc) { return fc.forms != Forms{}; }))
+    preferred.insert(preferred.begin(), Layout::osv64);
   preferred.push_back(device.gpu ? osv_for_gpu(weights, device) : osv_for_cpu(weights, device));
 
   for (const Layout layout : preferred) {

@@ -68,7 +68,7 @@ const Kernel<MatMul> matmul_ref{"matmul_ref", accept_all<Priority::reference>, p
 }  // namespace
 
 KernelList<MatMul> kernels(const MatMul& /*params*/) {
-  static const std::array list{&matmul_onednn, &matmul_tiled, &matmul_ref};
+  static const std::array list{&matmul_onednn, NIBBLE_KERNEL(MatMul, matmul_mma), &matmul_tiled, &matmul_ref};
   return list;
 }
 

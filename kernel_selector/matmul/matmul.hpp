@@ -2,6 +2,7 @@
 
 #include "kernel_selector/kernel.hpp"
 #include "kernel_selector/walk.hpp"
+#include "nibble/options.hpp"
 
 namespace nibble::selector {
 
@@ -17,6 +18,7 @@ struct MatMul {
   Steps a = {}, b = {};
   /// Over the output's batch. Its views: where the matrices of input 0 and of input 1 start.
   Walk batch = {{}, {{}, {}}};
+  Precision precision = Precision::automatic;
 };
 
 KernelList<MatMul> kernels(const MatMul&);

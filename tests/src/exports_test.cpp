@@ -67,7 +67,9 @@ Errors allowed_errors(const std::string& model) {
   constexpr Errors worst_on_h200{1.9e-6, 1.8e-3};
   const selector::DeviceCaps device = open_runtime("", {})->caps();
   const double exact = std::max(measured.at(model).exact, device.gpu ? worst_on_h200.exact : f32_rounding);
-  const bool on_tensor_cores = device.has_mma() && !model.starts_with("operations/");
+  const bool has_products =
+      !model.starts_with("operations/") || model == "operations/convolution" || model == "operations/recurrent";
+  const bool on_tensor_cores = device.has_mma() && has_products;
   return {3 * exact,
           3 * std::max({exact, measured.at(model).by_default, on_tensor_cores ? worst_on_h200.by_default : 0})};
 }

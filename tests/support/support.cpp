@@ -142,6 +142,9 @@ void expect_all_kernels_right(const bench::Problem& problem, std::optional<doubl
       if (!candidate.verdict) continue;
       // The other kernels have run on sub-groups already, and only those that cannot do without it need the emulation.
       if (runtime->caps().ptx_emulated && accepted.contains(candidate.kernel)) continue;
+      // These take long to emulate, so narrow_test.cpp does that for fewer cases.
+      if (runtime->caps().ptx_emulated && (candidate.kernel == "fc_dense_mma" || candidate.kernel == "convolution_mma"))
+        continue;
       accepted.insert(candidate.kernel);
       const selector::Plan plan = candidate.plan(candidate.variants().front());
       // A reference kernel differs between the views in nothing but its work-group size.
