@@ -12,7 +12,7 @@ typedef struct {
   int random, top_k;
   float inverse_temperature, top_p, penalty;
   float min_p_gap, presence_penalty, frequency_penalty;
-  int offset_slot, mask_at, bans_stops;
+  int offset_slot, mask_at, bans_stops, after;
 } Settings;
 
 // The bits of `seen`: selector::Seen.

@@ -9,6 +9,7 @@
 // What stands in a token's place if the logits allow none: selector::NoToken.
 #define NAN_LOGIT -1
 #define ALL_RULED_OUT -2
+#define VOID_DRAW -3
 
 INLINE ulong mix_bits(ulong x) {
   x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ul;
@@ -33,7 +34,9 @@ INLINE ulong candidate(float logit, int token, Settings settings) {
 
 // One item writes the token, once all work-groups have been through the logits.
 INLINE void announce(ulong best, Row row, global State* state, Settings settings, global int* drawn) {
-  const int token = observe(&state->has_nan)          ? NAN_LOGIT
+  const bool is_void = settings.after >= 0 && drawn[settings.token_slot - 1] != settings.after;
+  const int token = is_void                           ? VOID_DRAW
+                    : observe(&state->has_nan)        ? NAN_LOGIT
                     : best >> 32 <= key_of(-INFINITY) ? ALL_RULED_OUT
                                                       : token_of(best);
   drawn[settings.token_slot] = token;

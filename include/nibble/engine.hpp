@@ -19,6 +19,7 @@ struct EngineOptions {
   std::int64_t max_sequences = 256;
   /// Whether a prompt takes the start that it shares with a recent text from the KV cache.
   bool prefix_caching = true;
+  DraftOptions draft = {};
 };
 
 using RequestId = std::int64_t;
@@ -55,6 +56,8 @@ struct EngineStatistics {
   double launch_seconds = 0, wait_seconds = 0, host_seconds = 0;
   /// The rows that were computed in vain, because their request's mask came too late for the step.
   std::int64_t late_masks = 0;
+  /// The draft tokens that steps have checked and accepted, and the drafts that the draft model could not finish.
+  std::int64_t drafted_tokens = 0, accepted_tokens = 0, failed_drafts = 0;
 };
 
 /// Generates for many requests at once on a stateful language model, by continuous batching. They join and leave at any
@@ -84,8 +87,8 @@ class Engine {
   void cancel(RequestId request);
 
   /// Waits for one step, with the next queued behind it, and returns what has happened. That is nothing for a step in
-  /// the middle of a prompt, or after a short wait if all requests lack their masks. A failure ends the requests that
-  /// it concerns, and is not thrown.
+  /// the middle of a prompt, or after a short wait if all requests lack their masks, and with drafts it may be several
+  /// tokens of one request. A failure ends the requests that it concerns, and is not thrown.
   std::vector<EngineEvent> step();
   /// Whether every request's end has been returned, and the device has nothing left to do.
   bool idle() const;

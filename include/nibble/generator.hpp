@@ -54,6 +54,17 @@ struct TokenLogprobs {
   std::vector<std::pair<std::int64_t, float>> top = {};
 };
 
+/// Speculative decoding: a step also checks a draft of the next tokens, and keeps those that the model would have
+/// chosen anyway. It changes the time that an answer takes, and not its tokens.
+struct DraftOptions {
+  /// Drafts what followed the last time that the text's end came up,
+  bool lookup = false;
+  /// or with a small model that has the same tokenizer.
+  std::optional<CompiledModel> model = {};
+  /// Always drafts so many tokens, from 1 to 7. By default as many are drafted as pay, which may be none.
+  std::optional<std::int64_t> tokens = {};
+};
+
 struct Generation {
   enum class End : std::uint8_t { length, stop_token, callback };
 
@@ -65,6 +76,8 @@ struct Generation {
   std::int64_t reused_tokens = 0;
   /// Empty unless the options ask for them.
   std::vector<TokenLogprobs> logprobs = {}, prompt_logprobs = {};
+  /// The model's inferences, those of the prompt included; the draft tokens in them, and how many of those it accepted.
+  std::int64_t steps = 0, drafted_tokens = 0, accepted_tokens = 0;
 };
 
 /// Generates for one sequence of a stateful language model: an Engine with one request, behind a blocking call. One
@@ -75,6 +88,7 @@ class Generator {
   using OnToken = std::function<bool(std::int64_t token)>;
 
   explicit Generator(const CompiledModel& model);
+  Generator(const CompiledModel& model, const DraftOptions& draft);
 
   /// Continues `prompt`, the whole text so far. The start that it shares with the last call's text is not computed
   /// again.

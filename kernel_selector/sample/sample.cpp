@@ -11,7 +11,7 @@ namespace {
 /// Their partial results must fit in the state.
 constexpr std::int64_t most_groups = 256;
 
-static_assert(sizeof(Draw) == 18 * sizeof(std::int32_t));
+static_assert(sizeof(Draw) == 19 * sizeof(std::int32_t));
 
 Launch pass(std::string_view source, const Sample& sample, const DeviceCaps& device) {
   Launch launch(source, device, device.cooperative_tier(), device.gpu ? plain_group_size(device) : 1);

@@ -27,7 +27,11 @@ struct Draw {
   std::int32_t offset_slot = -1, mask_at = -1;
   /// Rules out the tokens that are marked Seen::is_stop.
   std::int32_t bans_stops = 0;
+  /// Unless it is -1, the draw is void if an earlier launch has left another token than this in the slot before.
+  std::int32_t after = -1;
 
+  /// Whether it writes to its rows of Seen bits or of offsets.
+  bool counts_tokens() const { return penalty != 1 || offset_slot >= 0; }
   bool reads_seen() const { return penalty != 1 || presence_penalty != 0 || bans_stops != 0; }
 };
 
@@ -40,8 +44,8 @@ struct Seen {
 Draw make_draw(std::int64_t vocabulary, float temperature = 0, std::int64_t top_k = 0, float top_p = 1,
                float repetition_penalty = 1, std::uint64_t seed = 0, float min_p = 0);
 
-/// What stands in a token's place if the logits allow none.
-enum class NoToken : std::int8_t { nan_logit = -1, all_ruled_out = -2 };
+/// What stands in a token's place if the logits allow none, or the draw is void.
+enum class NoToken : std::int8_t { nan_logit = -1, all_ruled_out = -2, void_draw = -3 };
 
 /// Makes several draws at once. A draw's token does not depend on the others.
 ///

@@ -36,10 +36,12 @@ Engine::Impl::Impl(InferRequest request, const EngineOptions& options, llm::Text
     : request_(std::move(request)),
       pages_(*request_.impl().pages),
       only_pages_(network().program().kv().caches.size() == network().program().graph().variables.size()),
-      runner_(network(), checked(options).max_sequences),
+      runner_(network(), std::max(checked(options).max_sequences, llm::most_drafted_rows)),
       own_cache_(cache != nullptr ? nullptr : usual_cache(network(), pages_.tables, only_pages_)),
       scheduler_(pages_.tables, cache != nullptr ? *cache : *own_cache_,
-                 rules(options, cache == nullptr || network().program().options().kv_cache_tokens)) {}
+                 rules(options, cache == nullptr || network().program().options().kv_cache_tokens)) {
+  speculator_ = llm::Speculator::make(options.draft, network().program(), feed().vocabulary(), scheduler_);
+}
 
 llm::Scheduler::Rules Engine::Impl::rules(const EngineOptions& options, bool slides) const {
   const graph::StepRules& model = network().program().graph().step_rules;
@@ -135,7 +137,8 @@ void Engine::Impl::await_masks(const llm::Batch& batch) {
 void Engine::Impl::queue_step() {
   const bool ahead = !queued_.empty();
   llm::Batch batch = scheduler_.next(ahead);
-  if (batch.entries.empty()) return;
+  if (batch.entries.empty() || (speculator_ && ahead && speculator_->wants(batch))) return;
+  if (speculator_ && !ahead) speculator_->add_drafts(batch);
   try {
     runner_.enqueue(batch);
   } catch (...) {
@@ -167,11 +170,14 @@ void Engine::Impl::advance() {
   if (queued_.empty() && scheduler_.all_lack_masks() && await_orders(Clock::now() + idle_wait)) queue_step();
   if (queued_.empty()) return;
   // Behind a chunk of a prompt nothing is queued: it is long, and whatever arrives meanwhile would wait for two.
-  if (only_pages_ && std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws)) queue_step();
+  // Behind drafts nothing can be, since it is not known where the texts go on.
+  if (only_pages_ && std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws) && !queued_[0].has_drafts())
+    queue_step();
   const llm::Batch batch = std::move(queued_.front());
   queued_.pop_front();
   llm::StepRunner::Result result = runner_.wait();
   scheduler_.completed(batch, result.drawn, std::move(result.logprobs));
+  if (speculator_) speculator_->completed(batch);
 }
 
 std::vector<EngineEvent> Engine::Impl::step() {
@@ -189,6 +195,7 @@ std::vector<EngineEvent> Engine::Impl::step() {
   const std::scoped_lock lock(mutex_);
   EngineStatistics& s = statistics_;
   scheduler_.count(s);
+  if (speculator_) speculator_->count(s);
   s.used_pages = pages.used, s.cached_pages = pages.cached, s.free_pages = pages.free, s.kv_cache_bytes = bytes;
   const double before = s.launch_seconds + s.wait_seconds;
   const double waited = (runner_.waiting + awaiting_masks_).count();

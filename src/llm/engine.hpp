@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 
+#include "src/llm/draft/speculator.hpp"
 #include "src/llm/scheduler.hpp"
 #include "src/llm/step_runner.hpp"
 #include "src/plugin/impl.hpp"
@@ -40,6 +41,8 @@ class Engine::Impl {
   bool only_pages_;
   llm::StepRunner runner_;
   std::unique_ptr<llm::TextCache> own_cache_;
+  /// Null without drafts. It outlives the sequences, which may hold pages of its model.
+  std::unique_ptr<llm::Speculator> speculator_;
   llm::Scheduler scheduler_;
   /// The oldest first.
   std::deque<llm::Batch> queued_;

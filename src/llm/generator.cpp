@@ -12,9 +12,10 @@ namespace nibble {
 /// what other requests do cannot change a bit of its result.
 class Generator::Impl final : llm::TextCache {
  public:
-  explicit Impl(const CompiledModel& model)
+  Impl(const CompiledModel& model, const DraftOptions& draft)
       : request(model.create_infer_request()),
-        engine_(request, {.step_rows = std::numeric_limits<std::int32_t>::max(), .max_sequences = 1}, this) {
+        engine_(request, {.step_rows = std::numeric_limits<std::int32_t>::max(), .max_sequences = 1, .draft = draft},
+                this) {
     engine_.feed().restore_presets();
   }
 
@@ -22,10 +23,15 @@ class Generator::Impl final : llm::TextCache {
     request.impl().worker.require_idle();
     engine_.network().cancel(false);
     request.impl().forget_outputs();
+    const EngineStatistics before = engine_.statistics();
     const RequestId id = engine_.add(prompt, options);
     try {
       Generation result = run(on_token);
       finish(id);
+      const EngineStatistics after = engine_.statistics();
+      result.steps = after.steps - before.steps;
+      result.drafted_tokens = after.drafted_tokens - before.drafted_tokens;
+      result.accepted_tokens = after.accepted_tokens - before.accepted_tokens;
       return result;
     } catch (...) {
       finish(id);
@@ -88,7 +94,10 @@ class Generator::Impl final : llm::TextCache {
   Engine::Impl engine_;
 };
 
-Generator::Generator(const CompiledModel& model) : impl_(std::make_shared<Impl>(model)) {}
+Generator::Generator(const CompiledModel& model) : Generator(model, {}) {}
+
+Generator::Generator(const CompiledModel& model, const DraftOptions& draft)
+    : impl_(std::make_shared<Impl>(model, draft)) {}
 
 Generation Generator::generate(std::span<const std::int64_t> prompt, const GenerationOptions& options,
                                const OnToken& on_token) {

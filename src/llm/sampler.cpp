@@ -61,13 +61,14 @@ selector::Draw Sampler::draw_of(Sequence& sequence, std::int64_t position) {
 }
 
 void Sampler::append(Draws& draws, std::vector<std::int32_t>& words) {
-  for (auto& [kernel, sample] : draws) sample.draws_at = append_words(words, sample.draws);
+  for (auto& [launch, sample] : draws) sample.draws_at = append_words(words, sample.draws);
 }
 
 void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::Buffer& words,
                       const ocl::Buffer& drawn) {
   const ocl::Runtime& runtime = stream_.runtime();
-  for (const auto& [kernel, sample] : draws) {
+  for (const auto& [launch, sample] : draws) {
+    const std::string_view kernel = launch.second;
     if (const std::size_t bytes = std::bit_ceil(sample.draws.size()) * selector::sample_state_bytes;
         states_.size() < bytes) {
       runtime.reserve(states_, bytes);

@@ -11,8 +11,8 @@ namespace nibble::llm {
 /// Chooses tokens on the device, for many rows of logits at once.
 class Sampler {
  public:
-  /// Draws, by the name of the kernel that is to make them.
-  using Draws = std::map<std::string_view, selector::Sample>;
+  /// Draws, by their round and the name of the kernel that is to make them. A round sees the tokens of those before it.
+  using Draws = std::map<std::pair<std::int64_t, std::string_view>, selector::Sample>;
 
   Sampler(ocl::Stream& stream, std::int64_t vocabulary) : stream_(stream), vocabulary_(vocabulary) {}
 

@@ -60,6 +60,10 @@ bool Scheduler::all_lack_masks() const {
          std::ranges::all_of(running_, [](const auto& entry) { return entry.second->lacks_mask(); });
 }
 
+bool Scheduler::any_constrained() const {
+  return std::ranges::any_of(running_, [](const auto& entry) { return entry.second->constrained; });
+}
+
 void Scheduler::report(Sequence& sequence, EngineEvent event) {
   event.request = sequence.id;
   event.cached_tokens = sequence.cached_tokens.value_or(0);
@@ -74,6 +78,7 @@ void Scheduler::end(Sequence& sequence, EngineEvent event) {
   sequence.ended = true;
   sequence.seen_slot.reset();
   sequence.offset_slot.reset();
+  sequence.draft_text.reset();
   waiting_.erase(id);
   running_.erase(id);
 }
@@ -219,6 +224,26 @@ Batch Scheduler::next(bool ahead) {
   return batch;
 }
 
+std::int64_t Scheduler::draft_room(const Sequence& sequence, std::int64_t most) const {
+  const std::int64_t length = sequence.length();
+  // The step gives one token more than it has drafts.
+  const std::int64_t wanted = sequence.options.max_new_tokens - (length - sequence.prompt_size) - 1;
+  most = std::min({most, wanted, sequence.options.prefill_chunk - 1, rules_.longest_cut - length});
+  std::int64_t room = 0;
+  while (room < most && rules_.regime(length + room + 1) == sequence.regime) ++room;
+  return room;
+}
+
+void Scheduler::add_draft(Batch& batch, Sequence& sequence, std::vector<Token> draft) {
+  const std::int64_t end = sequence.length() + std::ssize(draft);
+  if (!tables_.reserve(*sequence.table, end, end, false)) return;
+  Batch::Entry& entry =
+      *std::ranges::find(batch.entries, sequence.id, [](const auto& own) { return own.sequence->id; });
+  entry.rows += std::ssize(draft);
+  entry.draft = std::move(draft);
+  batch.text_length = std::max(batch.text_length, end);
+}
+
 void Scheduler::queued(const Batch& batch) {
   ++steps_;
   std::int32_t slot = 0;
@@ -253,7 +278,6 @@ void Scheduler::take_back(Batch& batch) {
 
 void Scheduler::take_token(Sequence& sequence, Token token, std::optional<TokenLogprobs> logprobs) {
   sequence.tokens.push_back(token);
-  --sequence.drawing;
   sequence.mask.clear();
   if (sequence.only_scores) return end(sequence, {.end = End::length});
   EngineEvent event{.token = token, .logprobs = std::move(logprobs)};
@@ -263,30 +287,47 @@ void Scheduler::take_token(Sequence& sequence, Token token, std::optional<TokenL
   report(sequence, std::move(event));
 }
 
+void Scheduler::complete(const Batch::Entry& entry, std::span<const std::int32_t> tokens,
+                         std::span<TokenLogprobs> logprobs) {
+  Sequence& sequence = *entry.sequence;
+  const auto scores = logprobs.first(static_cast<std::size_t>(entry.scored_rows));
+  const auto fail = [&](const std::exception_ptr& error) {
+    give_up(sequence, false);
+    end(sequence, {.end = End::failed, .error = error});
+  };
+  const auto keep_rows = [&](std::int64_t count) {
+    sequence.computed = entry.past + count;
+    if (rules_.caches) cache_.offer(sequence, false);
+    if (rules_.slides) tables_.slide(*sequence.table, sequence.computed);
+  };
+  if (!tokens.empty() && tokens[0] < 0) return fail(no_token(sequence, tokens[0]));
+  if (const std::exception_ptr error = no_score(entry, scores)) return fail(error);
+  std::ranges::move(scores, back_inserter(sequence.prompt_logprobs));
+  sequence.scored += entry.scored_rows;
+  if (!entry.draws) return keep_rows(entry.rows);
+
+  --sequence.drawing;
+  // A row of the draft counts only once the token before it has proved to be its own.
+  for (std::size_t i = 0; i < tokens.size() && (i == 0 || tokens[i - 1] == entry.draft[i - 1]); ++i) {
+    if (tokens[i] < 0) return fail(no_token(sequence, tokens[i]));
+    keep_rows(entry.rows - std::ssize(entry.draft) + static_cast<std::int64_t>(i));
+    take_token(sequence, tokens[i],
+               sequence.options.logprobs ? std::optional(std::move(logprobs[scores.size() + i])) : std::nullopt);
+    if (sequence.ended) return;
+  }
+  if (!entry.draft.empty()) sequence.table->length = sequence.computed;
+}
+
 void Scheduler::completed(const Batch& batch, std::span<const std::int32_t> drawn,
                           std::vector<TokenLogprobs> logprobs) {
   auto next = drawn.begin();
   auto next_logprobs = logprobs.begin();
   for (const Batch::Entry& entry : batch.entries) {
-    Sequence& sequence = *entry.sequence;
-    const std::int32_t token = entry.draws ? *next++ : 0;
+    const auto tokens = std::exchange(next, next + entry.draw_count());
     if (entry.void_draw) continue;
-    const std::span scores(next_logprobs, static_cast<std::size_t>(entry.scored_rows));
-    next_logprobs += entry.scored_rows;
-    std::optional<TokenLogprobs> own;
-    if (entry.draws && sequence.options.logprobs) own = std::move(*next_logprobs++);
-    if (sequence.ended) continue;
-    if (const std::exception_ptr error = token < 0 ? no_token(sequence, token) : no_score(entry, scores)) {
-      give_up(sequence, false);
-      end(sequence, {.end = End::failed, .error = error});
-      continue;
-    }
-    std::ranges::move(scores, back_inserter(sequence.prompt_logprobs));
-    sequence.scored += entry.scored_rows;
-    sequence.computed = entry.past + entry.rows;
-    if (rules_.caches) cache_.offer(sequence, false);
-    if (rules_.slides) tables_.slide(*sequence.table, sequence.computed);
-    if (entry.draws) take_token(sequence, token, std::move(own));
+    const std::int64_t scored = entry.scored_rows + (entry.sequence->options.logprobs ? entry.draw_count() : 0);
+    const auto own = std::exchange(next_logprobs, next_logprobs + scored);
+    if (!entry.sequence->ended) complete(entry, {tokens, next}, {own, next_logprobs});
   }
 }
 

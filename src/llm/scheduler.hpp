@@ -41,18 +41,24 @@ class Scheduler {
   void allow(RequestId id, std::vector<std::uint32_t> mask);
   /// Whether sequences are running, and each of them waits for a mask.
   bool all_lack_masks() const;
+  bool any_constrained() const;
+  std::int64_t step_rows() const { return rules_.step_rows; }
   bool may_admit() const { return !waiting_.empty() && std::ssize(running_) < rules_.max_sequences; }
 
   /// Picks a step and reserves its pages; it may be empty. `ahead` says that the last step is still to be completed, in
   /// which case nothing is preempted. Then call `queued` or `failed`.
   Batch next(bool ahead);
+  /// How many of `most` further tokens a sequence that is decoding could take in the same step.
+  std::int64_t draft_room(const Sequence& sequence, std::int64_t most) const;
+  /// Adds rows for a draft to a step that is not ahead, if there are pages to spare. Nothing may be queued behind it.
+  void add_draft(Batch& batch, Sequence& sequence, std::vector<Token> draft);
   void queued(const Batch& batch);
   /// Before the sampler of a step that `draws_later`: voids the draws of the sequences that have no mask by now.
   void drop_unmasked(Batch& batch);
   /// Undoes `queued` for the latest step, whose sampler could not follow. Then call `failed`.
   void take_back(Batch& batch);
-  /// `drawn` has a token, or a selector::NoToken, for each entry that draws. `logprobs` has, entry by entry, those of
-  /// the scored rows and then that of the draw if the options ask for it.
+  /// `drawn` has a token, or a selector::NoToken, for each draw. `logprobs` has, entry by entry, those of the scored
+  /// rows and then those of the draws if the options ask for it.
   void completed(const Batch& batch, std::span<const std::int32_t> drawn, std::vector<TokenLogprobs> logprobs = {});
   /// The step could not be queued. Sequences that shared it try again alone, so that only the cause fails.
   /// Unless its state is known to be `intact`, what that one has computed leaves the cache.
@@ -77,6 +83,7 @@ class Scheduler {
   void admit();
   std::vector<Batch::Entry> choose() const;
   Sequence* find(RequestId id) const;
+  void complete(const Batch::Entry& entry, std::span<const std::int32_t> tokens, std::span<TokenLogprobs> logprobs);
   void take_token(Sequence& sequence, Token token, std::optional<TokenLogprobs> logprobs);
   void report(Sequence& sequence, EngineEvent event);
   void end(Sequence& sequence, EngineEvent event);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernel_selector/sample/sample.hpp"
 #include "nibble/engine.hpp"
 #include "src/llm/page_tables.hpp"
@@ -8,6 +10,8 @@ namespace nibble::llm {
 
 /// The values of a sequence's plain variables, which only the device's side looks into.
 struct PlainValues;
+struct KeptText;
+class TextIndex;
 
 /// A request as the engine keeps it.
 struct Sequence {
@@ -40,6 +44,10 @@ struct Sequence {
   /// It runs for those alone, so the token that it draws is dropped.
   bool only_scores = false;
 
+  /// What its Drafter keeps of it: a lookup's index, or its text in a draft model's KV cache.
+  std::shared_ptr<TextIndex> index = {};
+  std::shared_ptr<KeptText> draft_text = {};
+
   /// Set when it first runs.
   std::optional<std::int64_t> cached_tokens = {};
   /// The number of the last step that it was in.
@@ -71,6 +79,12 @@ struct Batch {
     /// The step has been queued, but its row is taken back: it gives no token, though it keeps its slot among the
     /// draws.
     bool void_draw = false;
+    /// The tokens of its last rows, if those are a guess. Each gives a token too.
+    std::vector<Token> draft = {};
+
+    std::int64_t draw_count() const { return draws ? 1 + std::ssize(draft) : 0; }
+    /// It has only the row of an answer's last token, and any draft.
+    bool decodes() const { return rows == draw_count() && past >= sequence->prompt_size; }
   };
 
   std::vector<Entry> entries;
@@ -78,6 +92,10 @@ struct Batch {
   std::int64_t text_length = 0;
   /// Some mask depends on a token that is still being drawn, so the model runs first and the sampler later.
   bool draws_later = false;
+
+  bool has_drafts() const {
+    return std::ranges::any_of(entries, [](const Entry& entry) { return !entry.draft.empty(); });
+  }
 };
 
 /// Keeps computed text for later requests.

@@ -5,11 +5,16 @@
 namespace nibble::llm {
 namespace {
 
-void add_rows(StepLayout& layout, const Sequence& sequence, std::int64_t past, std::int64_t count) {
+constexpr std::int64_t few_prompts = 8;
+
+void add_rows(StepLayout& layout, const Batch::Entry& entry, std::int64_t past, std::int64_t count) {
+  const Sequence& sequence = *entry.sequence;
   for (std::int64_t position = past; position < past + count; ++position) {
-    const bool known = position < std::ssize(sequence.tokens);
-    layout.rows.push_back(known ? static_cast<std::int32_t>(sequence.tokens[static_cast<std::size_t>(position)])
-                                : ~sequence.drawn_slot);
+    const auto place = static_cast<std::size_t>(position);
+    const Token token = place < sequence.tokens.size() ? sequence.tokens[place]
+                        : entry.draft.empty()          ? ~sequence.drawn_slot
+                                                       : entry.draft[place - sequence.tokens.size()];
+    layout.rows.push_back(static_cast<std::int32_t>(token));
     layout.rows.push_back(static_cast<std::int32_t>(position));
   }
 }
@@ -22,7 +27,6 @@ std::int64_t row_bucket(std::int64_t rows, bool gpu) {
 }
 
 StepLayout lay_out_shared(const Batch& batch, bool gpu) {
-  constexpr std::int64_t few_prompts = 8;
   const std::int64_t draws = std::ranges::count(batch.entries, true, &Batch::Entry::draws);
   std::int64_t used = 0;
   for (const Batch::Entry& entry : batch.entries) used += entry.rows;
@@ -39,7 +43,7 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
     const std::int64_t count = entry.rows - (entry.draws ? 1 : 0);
     if (count > 0) sequences.push_back({next_row(), count, entry.past, entry.sequence->table->pages()});
     if (entry.scored_rows > 0) layout.first_scores.push_back(next_row() + entry.first_scored - entry.past);
-    add_rows(layout, *entry.sequence, entry.past, count);
+    add_rows(layout, entry, entry.past, count);
   }
   auto slot = sequences.begin();
   if (used == draws) {
@@ -54,21 +58,41 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
     if (!entry.draws) continue;
     const std::int64_t last = entry.past + entry.rows - 1;
     *slot++ = {next_row(), 1, last, entry.sequence->table->pages()};
-    add_rows(layout, *entry.sequence, last, 1);
+    add_rows(layout, entry, last, 1);
   }
+  return layout;
+}
+
+StepLayout lay_out_drafted(const Batch& batch, bool gpu) {
+  // Places for all of them to decode, so that recordings do not depend on which ones have drafts.
+  const std::int64_t decoding = batch.entries.size() == 1 ? 0 : row_bucket(std::ssize(batch.entries), gpu);
+  StepLayout layout{{}, {}, {}, 0};
+  std::vector<graph::Step::Sequence>& sequences = layout.step.sequences;
+  sequences.resize(static_cast<std::size_t>(decoding));
+  std::size_t slot = 0;
+  for (const Batch::Entry& entry : batch.entries) {
+    (entry.draft.empty() ? sequences[slot++] : sequences.emplace_back()) = {std::ssize(layout.rows) / 2, entry.rows,
+                                                                            entry.past, entry.sequence->table->pages()};
+    add_rows(layout, entry, entry.past, entry.rows);
+  }
+  const std::int64_t used = std::ssize(layout.rows) / 2;
+  const std::int64_t rows = row_bucket(used, gpu);
+  if (rows > used) sequences.push_back({used, rows - used});
+  layout.rows.resize(static_cast<std::size_t>(2 * rows));
+  layout.sizes = {rows, 0, 0, decoding, decoding < few_prompts ? few_prompts : rows, batch.text_length};
   return layout;
 }
 
 StepLayout lay_out_alone(const Batch& batch) {
   const Batch::Entry& entry = batch.entries.at(0);
-  const std::int64_t last = entry.rows - (entry.draws ? 1 : 0);
+  const std::int64_t last = entry.rows - entry.draw_count();
   const std::int64_t first_logits = entry.scored_rows > 0 ? entry.first_scored - entry.past : last;
   StepLayout layout{{{{0, entry.rows, entry.past, entry.sequence->table->pages()}}},
                     {entry.rows, entry.past, first_logits, 0, 0, batch.text_length},
                     {},
                     last - first_logits,
                     {0}};
-  add_rows(layout, *entry.sequence, entry.past, entry.rows);
+  add_rows(layout, entry, entry.past, entry.rows);
   return layout;
 }
 

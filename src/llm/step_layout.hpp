@@ -11,7 +11,7 @@ struct StepLayout {
   ModelFeed::Sizes sizes;
   /// A token and a position for each row, as selector::StepInputs takes them.
   std::vector<std::int32_t> rows;
-  /// The row of the logits for the first entry that draws; the others' follow.
+  /// The row of the logits for the first draw; the others' follow.
   std::int64_t first_draw;
   /// For each entry that scores its prompt, the row of the logits for the first position that it scores.
   std::vector<std::int64_t> first_scores = {};
@@ -25,6 +25,10 @@ std::int64_t row_bucket(std::int64_t rows, bool gpu);
 /// of each sequence that draws. Each of those last rows is a sequence of its own to attention, which splits its keys
 /// among work-groups. They alone have logits, unless a prompt is scored: then all have, so that recordings come back.
 StepLayout lay_out_shared(const Batch& batch, bool gpu);
+
+/// For such a model's step with drafts, in which all rows draw: each sequence's rows in turn, and then rows that fill
+/// up the bucket. To attention, a sequence with a draft is a prompt.
+StepLayout lay_out_drafted(const Batch& batch, bool gpu);
 
 /// For any model: the rows of the batch's one sequence, as a plain inference would get them.
 StepLayout lay_out_alone(const Batch& batch);

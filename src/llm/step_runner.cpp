@@ -13,15 +13,20 @@ using Clock = std::chrono::steady_clock;
 /// It serves a hundred sequences of a few thousand tokens, so that it seldom grows.
 constexpr std::size_t least_step_bytes = 1 << 16;
 
+StepLayout lay_out(const Batch& batch, const graph::Program& program) {
+  if (!program.graph().step_rules.cannot_share.empty()) return lay_out_alone(batch);
+  return (batch.has_drafts() ? lay_out_drafted : lay_out_shared)(batch, program.device().gpu);
+}
+
 }  // namespace
 
-StepRunner::StepRunner(graph::Network& network, std::int64_t max_sequences)
+StepRunner::StepRunner(graph::Network& network, std::int64_t most_draws)
     : network_(network),
       stream_(network.stream()),
       copies_(stream_.shared_runtime()),
       feed_(network),
       sampler_(stream_, feed_.vocabulary()),
-      host_drawn_(stream_.runtime(), copies_.queue(), byte_size(DataType::i32, {max_sequences})) {
+      host_drawn_(stream_.runtime(), copies_.queue(), byte_size(DataType::i32, {most_draws})) {
   for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(host_drawn_.size());
 }
 
@@ -37,15 +42,18 @@ Sampler::Draws StepRunner::append_draws(const Batch& batch, Slot& slot, std::vec
       slot.scorer.add(first_row + i, sequence.tokens[static_cast<std::size_t>(entry.first_scored + i + 1)],
                       *sequence.options.prompt_logprobs);
     }
-    if (!entry.draws) continue;
-    const auto index = static_cast<std::int32_t>(slot.draws++);
-    if (entry.void_draw) continue;
-    selector::Draw draw = sampler_.draw_of(sequence, entry.past + entry.rows);
-    draw.row = static_cast<std::int32_t>(slot.layout.first_draw) + index;
-    draw.token_slot = index;
-    if (sequence.constrained) draw.mask_at = append_words(words, sequence.mask);
-    draws[sequence.sampling_kernel].draws.push_back(draw);
-    if (sequence.options.logprobs) slot.scorer.add(draw.row, ~index, *sequence.options.logprobs);
+    const std::int64_t first_slot = std::exchange(slot.draws, slot.draws + entry.draw_count());
+    for (std::int64_t i = 0; i < entry.draw_count() && !entry.void_draw; ++i) {
+      selector::Draw draw = sampler_.draw_of(sequence, entry.past + entry.rows - std::ssize(entry.draft) + i);
+      draw.token_slot = static_cast<std::int32_t>(first_slot + i);
+      draw.row = static_cast<std::int32_t>(slot.layout.first_draw) + draw.token_slot;
+      if (sequence.constrained) draw.mask_at = append_words(words, sequence.mask);
+      // Penalties count the tokens before, so those draws follow one another.
+      const bool waits = i > 0 && draw.counts_tokens();
+      if (waits) draw.after = static_cast<std::int32_t>(entry.draft[static_cast<std::size_t>(i - 1)]);
+      draws[{waits ? i : 0, sequence.sampling_kernel}].draws.push_back(draw);
+      if (sequence.options.logprobs) slot.scorer.add(draw.row, ~draw.token_slot, *sequence.options.logprobs);
+    }
   }
   Sampler::append(draws, words);
   slot.scorer.append(words);
@@ -82,11 +90,8 @@ void StepRunner::abandon(const Batch& batch) {
 }
 
 void StepRunner::enqueue(const Batch& batch) try {
-  const graph::Program& program = network_.program();
   Slot& slot = slots_[sent_ % slots_.size()];
-  const StepLayout& layout = slot.layout = program.graph().step_rules.cannot_share.empty()
-                                               ? lay_out_shared(batch, program.device().gpu)
-                                               : lay_out_alone(batch);
+  const StepLayout& layout = slot.layout = lay_out(batch, network_.program());
   std::vector<std::int32_t> words = layout.step.to_words();
   const std::int64_t rows_at = append_words(words, layout.rows);
   const Sampler::Draws draws = batch.draws_later ? Sampler::Draws() : append_draws(batch, slot, words);

@@ -35,7 +35,7 @@ class BorrowedState {
 /// those, they would leave the device idle for about 7 µs a step.
 class StepRunner {
  public:
-  StepRunner(graph::Network& network, std::int64_t max_sequences);
+  StepRunner(graph::Network& network, std::int64_t most_draws);
 
   ModelFeed& feed() { return feed_; }
   const Sampler& sampler() const { return sampler_; }

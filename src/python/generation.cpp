@@ -93,6 +93,9 @@ void bind_generator(nb::module_& module) {
       .def_ro("tokens", &Generation::tokens)
       .def_ro("times", &Generation::times)
       .def_ro("reused_tokens", &Generation::reused_tokens)
+      .def_ro("steps", &Generation::steps)
+      .def_ro("drafted_tokens", &Generation::drafted_tokens)
+      .def_ro("accepted_tokens", &Generation::accepted_tokens)
       .def_prop_ro("end", [](const Generation& self) {
         return std::array{"length", "stop_token", "callback"}.at(static_cast<std::size_t>(self.end));
       });
@@ -115,12 +118,13 @@ void bind_generator(nb::module_& module) {
       .def("cancel", [](Self& self) { self.unlocked().request().cancel(); });
   module.def(
       "create_generator",
-      [](const CompiledModel& model) {
-        Generator generator(model);
+      [](const CompiledModel& model, bool lookup, const std::optional<CompiledModel>& draft_model,
+         std::optional<std::int64_t> draft_tokens) {
+        Generator generator(model, {lookup, draft_model, draft_tokens});
         generator.set_step_callback(raise_on_signal);
         return Self(std::move(generator));
       },
-      Released());
+      "model"_a, "lookup"_a = false, "draft_model"_a = nb::none(), "draft_tokens"_a = nb::none(), Released());
 }
 
 void bind_engine_reports(nb::module_& module) {
@@ -144,6 +148,9 @@ void bind_engine_reports(nb::module_& module) {
       .def_ro("computed_tokens", &EngineStatistics::computed_tokens)
       .def_ro("preemptions", &EngineStatistics::preemptions)
       .def_ro("late_masks", &EngineStatistics::late_masks)
+      .def_ro("drafted_tokens", &EngineStatistics::drafted_tokens)
+      .def_ro("accepted_tokens", &EngineStatistics::accepted_tokens)
+      .def_ro("failed_drafts", &EngineStatistics::failed_drafts)
       .def_ro("used_pages", &EngineStatistics::used_pages)
       .def_ro("cached_pages", &EngineStatistics::cached_pages)
       .def_ro("free_pages", &EngineStatistics::free_pages)
@@ -159,10 +166,13 @@ void bind_engine(nb::module_& module) {
   type.def(
       "__init__",
       [](Self* self, const CompiledModel& model, std::int64_t step_rows, std::int64_t max_sequences,
-         bool prefix_caching) {
-        new (self) Self({Engine(model, {step_rows, max_sequences, prefix_caching})});
+         bool prefix_caching, bool lookup, const std::optional<CompiledModel>& draft_model,
+         std::optional<std::int64_t> draft_tokens) {
+        new (self)
+            Self({Engine(model, {step_rows, max_sequences, prefix_caching, {lookup, draft_model, draft_tokens}})});
       },
-      Released());
+      "model"_a, "step_rows"_a, "max_sequences"_a, "prefix_caching"_a, "lookup"_a = false, "draft_model"_a = nb::none(),
+      "draft_tokens"_a = nb::none(), Released());
   using Mask = std::optional<nb::bytes>;
   def_with_options<Mask>(
       type, "add",

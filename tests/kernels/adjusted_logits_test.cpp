@@ -70,7 +70,8 @@ void expect_adjusted(const Runtime& runtime, std::int64_t width, std::string_vie
       sampler.prepare(sequence);
       // As after a step that failed.
       if (step == 6) sequence.seen_slot.reset(), sequence.offset_slot.reset();
-      selector::Draw& draw = draws[kernel].draws.emplace_back(sampler.draw_of(sequence, std::ssize(sequence.tokens)));
+      selector::Draw& draw =
+          draws[{0, kernel}].draws.emplace_back(sampler.draw_of(sequence, std::ssize(sequence.tokens)));
       draw.token_slot = static_cast<std::int32_t>(i);
       if (i + 2 < sequences.size()) continue;
       sequence.mask.resize(ceil_div(width, 32));

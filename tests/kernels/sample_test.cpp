@@ -25,7 +25,8 @@ Integers draw_together(llm::Sampler& sampler, ocl::Stream& stream, const Tensor&
                        const std::vector<selector::Draw>& all) {
   llm::Sampler::Draws draws;
   std::int32_t slot = 0;
-  for (const selector::Draw& draw : all) draws[sampler.kernel_for(draw)].draws.emplace_back(draw).token_slot = slot++;
+  for (const selector::Draw& draw : all)
+    draws[{0, sampler.kernel_for(draw)}].draws.emplace_back(draw).token_slot = slot++;
   std::vector<std::int32_t> words(3);
   llm::Sampler::append(draws, words);
   const Tensor drawn(i32, {slot});

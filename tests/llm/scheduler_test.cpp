@@ -45,6 +45,7 @@ class FakeDevice : public llm::PageStore {
       const llm::Sequence& sequence = *entry.sequence;
       Integers text = sequence.tokens;
       if (sequence.drawing > 0) text.push_back(drawn_.at(sequence.drawn_slot));
+      std::ranges::copy(entry.draft, back_inserter(text));
       const std::vector<std::uint64_t> keys = keys_of(text, sequence.regime);
       for (std::size_t g = 0; g < windows_.size(); ++g) {
         const std::int64_t first = windows_[g] == 0 ? 0 : std::max<std::int64_t>(entry.past + 1 - windows_[g], 0);
@@ -55,7 +56,8 @@ class FakeDevice : public llm::PageStore {
           wrong_keys += slot != keys[i] ? 1 : 0;
         }
       }
-      if (entry.draws) drawn.push_back(token_after(text, sequence.regime));
+      for (std::int64_t left = entry.draw_count() - 1; left >= 0; --left)
+        drawn.push_back(token_after({text.begin(), text.end() - left}, sequence.regime));
     }
     return drawn_ = drawn;
   }
@@ -93,6 +95,17 @@ struct Rig {
     return last_id;
   }
 
+  /// They are right up to a random place.
+  void add_drafts(llm::Batch& batch) {
+    if (!std::ranges::all_of(batch.entries, &llm::Batch::Entry::decodes)) return;
+    for (const llm::Batch::Entry& entry : batch.entries) {
+      Integers draft = expected(entry.sequence->tokens, scheduler.draft_room(*entry.sequence, drafts->integer(0, 7)));
+      if (const std::int64_t wrong = drafts->integer(0, 7); wrong < std::ssize(draft)) ++draft[wrong];
+      drafted += std::ssize(draft);
+      scheduler.add_draft(batch, *entry.sequence, draft);
+    }
+  }
+
   void queue() {
     const bool ahead = !queued.empty();
     llm::Batch batch = scheduler.next(ahead);
@@ -101,6 +114,7 @@ struct Rig {
       if (!ahead) scheduler.failed(batch, std::make_exception_ptr(Error("bad")), true);
       return;
     }
+    if (drafts && !ahead) add_drafts(batch);
     std::vector<std::int32_t> drawn = device.run(batch);
     scheduler.queued(batch);
     queued.emplace_back(std::move(batch), std::move(drawn));
@@ -109,7 +123,8 @@ struct Rig {
   void step() {
     if (queued.empty()) queue();
     if (!queued.empty()) {
-      if (!queued[0].second.empty()) queue();
+      if (!queued[0].second.empty() && !queued[0].first.has_drafts() && (!drafts || drafts->integer(0, 1) == 0))
+        queue();
       scheduler.completed(queued[0].first, queued[0].second);
       queued.pop_front();
     }
@@ -161,6 +176,8 @@ struct Rig {
   std::deque<std::pair<llm::Batch, std::vector<std::int32_t>>> queued;
   std::map<RequestId, Answer> answers;
   RequestId last_id = 0, unrunnable = 0;
+  std::optional<Random> drafts;
+  std::int64_t drafted = 0;
 };
 
 Integers text(std::int64_t length, std::uint64_t seed) {
@@ -176,7 +193,8 @@ Integers start_of(const Integers& tokens, std::int64_t length, const Integers& t
 TEST(Scheduler, RandomArrivalsAndCancellationsInTinyPoolsLoseNothing) {
   std::int64_t preemptions = 0;
   std::int64_t cached = 0;
-  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+  std::int64_t drafted = 0;
+  for (std::uint64_t seed = 0; seed < 220; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     Random random(seed);
     const Integers windows = std::array<Integers, 4>{{{0}, {40}, {0, 9}, {1, 64, 0}}}[seed % 4];
@@ -184,6 +202,7 @@ TEST(Scheduler, RandomArrivalsAndCancellationsInTinyPoolsLoseNothing) {
     if (seed % 14 == 0) rules.longest_cut = random.integer(0, 100);
     if (seed % 3 == 0) rules.regime = [](std::int64_t length) { return length > 70 ? 1 : 0; };
     Rig rig(windows, random.integer(6, 14), rules);
+    if (seed >= 150) rig.drafts.emplace(seed);
     std::map<RequestId, std::pair<Integers, std::int64_t>> asked;
     for (int round = 0; round < 120; ++round) {
       if (random.integer(0, 4) == 0) {
@@ -202,10 +221,11 @@ TEST(Scheduler, RandomArrivalsAndCancellationsInTinyPoolsLoseNothing) {
       ASSERT_EQ(answer.end, std::ssize(answer.tokens) == count ? End::length : End::cancelled);
       cached += answer.cached_tokens;
     }
-    preemptions += rig.statistics().preemptions;
+    preemptions += rig.statistics().preemptions, drafted += rig.drafted;
   }
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(cached, 10000);
+  EXPECT_GT(drafted, 5000);
 }
 
 TEST(Scheduler, APromptReusesExactlyTheStartThatItShares) {

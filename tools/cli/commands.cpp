@@ -124,7 +124,7 @@ void run(const Settings& settings, const std::filesystem::path& path, const std:
 }
 
 void generate(const Settings& settings, const std::filesystem::path& path, const std::string& ids,
-              const GenerationOptions& options) {
+              const GenerationOptions& options, const DraftSettings& draft) {
   const std::vector<std::int64_t> prompt = parse_integers(ids, "--ids");
   // Kernels may be built after the first token, and their bar would erase its line.
   std::atomic<bool> line_is_open = false;
@@ -132,11 +132,17 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
   muted.progress = [&](std::string_view stage, std::size_t done, std::size_t total) {
     if (!line_is_open && settings.options.progress) settings.options.progress(stage, done, total);
   };
+  DraftOptions drafts{.lookup = draft.source == "lookup", .tokens = draft.tokens};
+  if (!drafts.lookup && draft.source != "none") {
+    if (!std::filesystem::exists(draft.source))
+      fail("--draft takes none, lookup or a model, and there is no file or folder '{}'", draft.source);
+    drafts.model = Core().compile_model(draft.source, settings.device, muted);
+  }
   const CompiledModel model = Core().compile_model(path, settings.device, muted);
   if (const graph::Graph& graph = model.impl().program->graph(); !graph.step_rules.cannot_cut.empty())
     fmt::print(stderr, "nibble: {}\n", printable(graph::report_batching(graph)));
   const char* separator = "";
-  const Generation result = Generator(model).generate(prompt, options, [&](std::int64_t token) {
+  const Generation result = Generator(model, drafts).generate(prompt, options, [&](std::int64_t token) {
     line_is_open = !settings.json;
     if (!settings.json) fmt::print("{}{}", std::exchange(separator, ","), token);
     return std::fflush(stdout) == 0;
@@ -148,7 +154,10 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
   const Report report{{"tokens", result.tokens},
                       {"device", device},
                       {"time_to_first_token_s", times.empty() ? 0 : times[0]},
-                      {"tokens_per_s", speed}};
+                      {"tokens_per_s", speed},
+                      {"steps", result.steps},
+                      {"drafted_tokens", result.drafted_tokens},
+                      {"accepted_tokens", result.accepted_tokens}};
   fmt::print("{}", settings.json ? bench::format_report(report, true) : "\n");
   if (speed > 0 && !settings.json)
     fmt::print(stderr, "{} tokens on {}: the first after {:.2f} s, then {:.1f} tokens/s\n", times.size(), device,

@@ -14,8 +14,13 @@ void list_operations();
 /// Each of `inputs` is NAME=FILE.npy.
 void run(const Settings& settings, const std::filesystem::path& model, const std::vector<std::string>& inputs,
          const std::filesystem::path& output_dir);
+struct DraftSettings {
+  /// none, lookup or a model's path.
+  std::string source = "none";
+  std::optional<std::int64_t> tokens;
+};
 void generate(const Settings& settings, const std::filesystem::path& model, const std::string& ids,
-              const GenerationOptions& options);
+              const GenerationOptions& options, const DraftSettings& draft);
 
 struct ExplainSettings {
   /// Each is NAME=1,2,3.

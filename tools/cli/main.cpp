@@ -21,6 +21,7 @@ struct Arguments {
   std::string precision, small_copies, kv_cache_type, model, output_dir, ids;
   bool no_fusion = false, kernels = false, check = false, no_check = false;
   std::vector<std::string> inputs;
+  cli::DraftSettings draft;
   cli::ExplainSettings explain;
   cli::SyntheticSettings synthetic;
   bench::ModelSettings bench;
@@ -177,6 +178,11 @@ void define_commands(CLI::App& app, Arguments& a) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_generation_options(*generate, a.bench.generation);
+  generate
+      ->add_option("--draft", a.draft.source, "Speculative decoding, with drafts from the text or from a small model")
+      ->type_name("none|lookup|MODEL");
+  generate->add_option("--draft-tokens", a.draft.tokens, "The tokens in each draft; default: as many as pay")
+      ->check(CLI::Range(1, 7));
 
   define_explain(app, a);
   define_bench(app, a);
@@ -207,7 +213,7 @@ void execute(const std::string& command, Arguments& a) {
   // A benchmark names its device in the report, and counts opening it as part of the load.
   if (command != "bench") cli::announce_device(a.settings.device);
   if (command == "run") return cli::run(a.settings, a.model, a.inputs, a.output_dir);
-  if (command == "generate") return cli::generate(a.settings, a.model, a.ids, a.bench.generation);
+  if (command == "generate") return cli::generate(a.settings, a.model, a.ids, a.bench.generation, a.draft);
   if (command == "tune") return fmt::print("{}", bench::tune(a.settings, a.model));
   if (a.kernels) return fmt::print("{}", bench::bench_kernels(a.settings, a.kernel_bench));
   std::optional<cli::SyntheticFolder> synthetic;

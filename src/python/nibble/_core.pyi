@@ -93,6 +93,9 @@ class Generation:
     tokens: list[int]
     times: list[float]
     reused_tokens: int
+    steps: int
+    drafted_tokens: int
+    accepted_tokens: int
     logprobs: list[TokenLogprobs]
     prompt_logprobs: list[TokenLogprobs]
     end: Literal["length", "stop_token", "callback"]
@@ -146,6 +149,9 @@ class EngineStatistics:
     computed_tokens: int
     preemptions: int
     late_masks: int
+    drafted_tokens: int
+    accepted_tokens: int
+    failed_drafts: int
     used_pages: int
     cached_pages: int
     free_pages: int
@@ -157,7 +163,16 @@ class EngineStatistics:
 class Engine:
     """Any thread may call any method, and only `step` waits for a running step."""
 
-    def __init__(self, model: CompiledModel, step_rows: int, max_sequences: int, prefix_caching: bool, /) -> None: ...
+    def __init__(
+        self,
+        model: CompiledModel,
+        step_rows: int,
+        max_sequences: int,
+        prefix_caching: bool,
+        lookup: bool = False,
+        draft_model: CompiledModel | None = None,
+        draft_tokens: int | None = None,
+    ) -> None: ...
     def add(
         self,
         prompt: Sequence[int],
@@ -232,7 +247,12 @@ class Kernels:
     ) -> DeviceTensor: ...
     def last_selection(self) -> NodeReport: ...
 
-def create_generator(model: CompiledModel, /) -> Generator: ...
+def create_generator(
+    model: CompiledModel,
+    lookup: bool = False,
+    draft_model: CompiledModel | None = None,
+    draft_tokens: int | None = None,
+) -> Generator: ...
 def available_devices() -> list[str]: ...
 def device_info(device: str, /) -> DeviceInfo: ...
 def compile_model(model: str | os.PathLike[str], device: str, options: dict[str, object], /) -> CompiledModel: ...

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -183,20 +183,54 @@ class CompiledModel:
     def create_infer_request(self) -> InferRequest:
         return InferRequest(self._model)
 
-    def create_generator(self) -> _core.Generator:
-        return _core.create_generator(self._model)
+    def create_generator(self, *, draft: "Draft" = "none", draft_tokens: int | None = None) -> _core.Generator:
+        return _core.create_generator(self._model, *_drafter(draft), draft_tokens)
 
-    def create_engine(self, *, step_rows: int = 512, max_sequences: int = 256, prefix_caching: bool = True) -> "Engine":
-        return Engine(self, step_rows=step_rows, max_sequences=max_sequences, prefix_caching=prefix_caching)
+    def create_engine(
+        self,
+        *,
+        step_rows: int = 512,
+        max_sequences: int = 256,
+        prefix_caching: bool = True,
+        draft: "Draft" = "none",
+        draft_tokens: int | None = None,
+    ) -> "Engine":
+        return Engine(
+            self,
+            step_rows=step_rows,
+            max_sequences=max_sequences,
+            prefix_caching=prefix_caching,
+            draft=draft,
+            draft_tokens=draft_tokens,
+        )
+
+
+Draft = Literal["none", "lookup"] | CompiledModel
+"""Where speculative decoding gets its drafts: nowhere, from the text so far, or from a small model."""
+
+
+def _drafter(draft: Draft) -> tuple[bool, _core.CompiledModel | None]:
+    if isinstance(draft, CompiledModel):
+        return False, draft._model
+    if draft not in ("none", "lookup"):
+        raise Error(f'draft must be "none", "lookup" or a CompiledModel, not {draft!r}')
+    return draft == "lookup", None
 
 
 class Engine(_core.Engine):
     """Generates for many requests at once, by continuous batching. The options are those of nibble/engine.hpp."""
 
     def __init__(
-        self, model: CompiledModel, *, step_rows: int = 512, max_sequences: int = 256, prefix_caching: bool = True
+        self,
+        model: CompiledModel,
+        *,
+        step_rows: int = 512,
+        max_sequences: int = 256,
+        prefix_caching: bool = True,
+        draft: Draft = "none",
+        draft_tokens: int | None = None,
     ) -> None:
-        super().__init__(model._model, step_rows, max_sequences, prefix_caching)
+        super().__init__(model._model, step_rows, max_sequences, prefix_caching, *_drafter(draft), draft_tokens)
 
 
 class Core:

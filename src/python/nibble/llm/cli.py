@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import nibble
@@ -16,6 +17,8 @@ from nibble.llm.engine import DEFAULT_MAX_SEQUENCES, DEFAULT_PREFILL_CHUNK, Engi
 from nibble.llm.folder import locate
 from nibble.llm.settings import AdjustedSampling, Sampling, context_length, recommended_sampling, warn_of_unsupported
 from nibble.llm.text import Vocabulary
+from nibble.llm.tokenizer import ModelTokenizer
+from nibble.runtime import Draft
 
 INTERRUPTED = 130
 
@@ -69,6 +72,15 @@ def make_parser() -> argparse.ArgumentParser:
     common.add_argument("--kv-cache-type", metavar="TYPE", help="f32, f16, or u8 for half of f16's memory")
     common.add_argument(
         "--special-tokens-in-messages", action="store_true", help="let a message that spells a special token make it"
+    )
+    common.add_argument(
+        "--draft",
+        default="none",
+        metavar="none|lookup|MODEL",
+        help="speculative decoding, with drafts from the text so far or from a small model; default: none",
+    )
+    common.add_argument(
+        "--draft-tokens", type=int, choices=range(1, 8), metavar="1..7", help="in each draft; default: as many as pay"
     )
     sampling = common.add_argument_group("sampling", "The defaults are those of the model's generation_config.json.")
     sampling.add_argument("--max-new-tokens", type=count, help="default: as many as the context holds")
@@ -169,11 +181,28 @@ def load_model(args: argparse.Namespace, folder: Path) -> nibble.CompiledModel:
     return nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
 
 
+def load_draft(args: argparse.Namespace, vocabulary: Vocabulary) -> Draft:
+    if args.draft in ("none", "lookup"):
+        return "lookup" if args.draft == "lookup" else "none"
+    folder = locate(args.draft)
+    if (path := folder / "tokenizer.json").exists():
+        own, other = vocabulary.tokenizer.library, ModelTokenizer(path).library
+        # Models of one family differ in a few special tokens.
+        pairs = [(own.id_to_token(token), other.id_to_token(token)) for token in range(0, 1 << 18, 16)]
+        agreeing = [one == another for one, another in pairs if one is not None and another is not None]
+        if sum(agreeing) < 0.9 * len(agreeing):
+            raise nibble.Error(f"the draft model {args.draft} has another tokenizer than {args.model}")
+    return load_model(args, folder)
+
+
 def make_engine(args: argparse.Namespace, model: nibble.CompiledModel, vocabulary: Vocabulary, context: int) -> Engine:
+    make = partial(
+        Engine, model, vocabulary, context, draft=load_draft(args, vocabulary), draft_tokens=args.draft_tokens
+    )
     if args.command != "serve":
-        return Engine(model, vocabulary, context)
+        return make()
     sequences = args.max_sequences or args.default_max_sequences
-    return Engine(model, vocabulary, context, args.max_queue, max_sequences=sequences, prefill_chunk=args.prefill_chunk)
+    return make(args.max_queue, max_sequences=sequences, prefill_chunk=args.prefill_chunk)
 
 
 def run_server(args: argparse.Namespace, folder: Path, engine: Engine | Embedder, sampling: Sampling) -> int:

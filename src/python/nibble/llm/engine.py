@@ -15,6 +15,7 @@ from nibble.llm.scores import ScoreKeeper
 from nibble.llm.settings import DEFAULT_CONTEXT, Sampling, context_length, recommended_sampling
 from nibble.llm.text import Vocabulary
 from nibble.llm.warm_up import PROBE, warm_up
+from nibble.runtime import Draft
 
 __all__ = [
     "DEFAULT_CONTEXT",
@@ -123,6 +124,8 @@ class Engine:
         *,
         max_sequences: int | None = None,
         prefill_chunk: int = DEFAULT_PREFILL_CHUNK,
+        draft: Draft = "none",
+        draft_tokens: int | None = None,
     ) -> None:
         """Up to `max_sequences` jobs run at once, and `queue_limit` more may wait.
 
@@ -135,13 +138,15 @@ class Engine:
             max_sequences = min(self._capacity, DEFAULT_MAX_SEQUENCES)
         self._prefill_chunk = prefill_chunk
         self.vocabulary_size = (model.output().shape or [0])[-1]
-        self._engine = model.create_engine(step_rows=prefill_chunk, max_sequences=max_sequences)
+        self._engine = model.create_engine(
+            step_rows=prefill_chunk, max_sequences=max_sequences, draft=draft, draft_tokens=draft_tokens
+        )
         self.batching = self._engine.batching()
         """Whether jobs share steps or take turns, and why."""
         self.takes_turns = self.batching.startswith("Requests take turns")
         self.recomputes = "an inference over the whole text" in self.batching
         long_prompt = [self.vocabulary_size - 1] * min(prefill_chunk, context - 1)
-        warm_up(self._engine, 1 if self.takes_turns else max_sequences, long_prompt)
+        warm_up(self._engine, 1 if self.takes_turns else max_sequences, long_prompt, draft != "none")
         self.failure: str | None = None
         """Why the device cannot generate at all, while that is so."""
         self._probe: int | None = None
@@ -236,7 +241,8 @@ class Engine:
             requests = [self._requests.get(event.request) for event in events]
         for event, request in zip(events, requests, strict=True):
             self._watch_device(event)
-            if request is None:
+            # With drafts, a step may have further tokens behind the one that ended a job.
+            if request is None or event.request not in self._requests:
                 continue
             flushes.add(request.job.flush)
             try:

@@ -54,6 +54,9 @@ class _EngineCollector:
         yield CounterMetricFamily("nibble_computed_tokens", "Rows that the steps have computed.", now.computed_tokens)
         yield CounterMetricFamily("nibble_preemptions", "Answers that gave up their pages.", now.preemptions)
         yield CounterMetricFamily("nibble_late_masks", "Rows whose grammar missed their step.", now.late_masks)
+        yield CounterMetricFamily("nibble_drafted_tokens", "Draft tokens that steps have checked.", now.drafted_tokens)
+        yield CounterMetricFamily("nibble_accepted_tokens", "Draft tokens that were right.", now.accepted_tokens)
+        yield CounterMetricFamily("nibble_failed_drafts", "Drafts that the draft model failed at.", now.failed_drafts)
 
 
 class Monitor:
