@@ -53,7 +53,7 @@ std::vector<Arg>& args_of(Item& item) {
 Launch& Plan::add(Launch launch) { return std::get<Launch>(items.emplace_back(std::move(launch))); }
 
 bool can_hand_over(const DeviceCaps& device, Tier tier) {
-  return tier == Tier::ptx || !device.atomics_language.empty();
+  return tier == Tier::ptx || (tier == Tier::subgroups && device.subgroups_by_shfl) || !device.atomics_language.empty();
 }
 
 void Plan::add_with_handover(Launch launch, std::size_t axis, const DeviceCaps& device) {

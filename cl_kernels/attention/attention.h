@@ -213,6 +213,23 @@ INLINE float weight_of(float score, float top) {
   for (int i = 0, d = subgroup_lane(); i < CEIL_DIV(size, SUBGROUP_SIZE); ++i, d += SUBGROUP_SIZE) \
     if ((size) % SUBGROUP_SIZE == 0 || d < (size))
 
+// Element d of a query or a new key, rotated. With a norm it is still to be multiplied by norm_of_head.
+INLINE float rotated(const Head* h, NEW_ROWS const float* from, global const float* gamma, bool normalised, int token,
+                     int d) {
+  const float element = from[d] * (normalised ? gamma[d] : 1.0f);
+#ifdef ROTARY_DIM
+  if (ROTARY_DIM == HEAD_DIM || d < ROTARY_DIM) {
+    const long at = offset_of(h, h->geometry.rotation, 0, token) + d;
+    const int partner = d < ROTARY_DIM / 2 ? d + ROTARY_DIM / 2 : d - ROTARY_DIM / 2;
+    const float turned = from[partner] * (normalised ? gamma[partner] : 1.0f) * h->sines[at];
+    return element * h->cosines[at] + (d < ROTARY_DIM / 2 ? -turned : turned);
+  }
+#endif
+  return element;
+}
+
+INLINE float norm_of_head(float squares, float epsilon) { return 1.0f / sqrt(squares / HEAD_DIM + epsilon); }
+
 // Loads a query or a new key, normalised if epsilon is not negative, and rotated.
 INLINE void load_rotated(const Head* h, NEW_ROWS const float* from, global const float* gamma, float epsilon, int token,
                          float elements[LANE_ELEMENTS]) {
@@ -220,18 +237,10 @@ INLINE void load_rotated(const Head* h, NEW_ROWS const float* from, global const
   float squares = 0.0f;
   FOR_LANE_ELEMENTS(i, d, HEAD_DIM) {
     squares += from[d] * from[d];
-    elements[i] = from[d] * (normalised ? gamma[d] : 1.0f);
-#ifdef ROTARY_DIM
-    if (ROTARY_DIM == HEAD_DIM || d < ROTARY_DIM) {
-      const long at = offset_of(h, h->geometry.rotation, 0, token) + d;
-      const int partner = d < ROTARY_DIM / 2 ? d + ROTARY_DIM / 2 : d - ROTARY_DIM / 2;
-      const float turned = from[partner] * (normalised ? gamma[partner] : 1.0f) * h->sines[at];
-      elements[i] = elements[i] * h->cosines[at] + (d < ROTARY_DIM / 2 ? -turned : turned);
-    }
-#endif
+    elements[i] = rotated(h, from, gamma, normalised, token, d);
   }
   if (normalised) {
-    const float factor = 1.0f / sqrt(subgroup_sum(squares) / HEAD_DIM + epsilon);
+    const float factor = norm_of_head(subgroup_sum(squares), epsilon);
     FOR_LANE_ELEMENTS(i, d, HEAD_DIM) elements[i] *= factor;
   }
 }
@@ -264,28 +273,25 @@ INLINE int f16_exponent(float largest) {
     scale = power_of_two(exponent);                                           \
   } while (0)
 
+// A cached row's scale follows from the largest magnitude of its elements, and what is stored of each from the scale.
 #if KV_BYTES == 1
 // Codes of 1 to 255, rounded to nearest. A NaN reaches the scale, since no code stands for one.
-#define NARROW_ROW(elements, size, scale)                                                                         \
-  do {                                                                                                            \
-    float largest = 0.0f;                                                                                         \
-    FOR_LANE_ELEMENTS(i, d, size) largest = isnan(elements[i]) ? INFINITY : fmax(largest, fabs(elements[i]));     \
-    largest = subgroup_max(largest);                                                                              \
-    scale = isinf(largest) ? NAN : fmax(largest, 0x1p-40f) / 127.0f;                                              \
-    FOR_LANE_ELEMENTS(i, d, size) elements[i] = fmin(fmax(rint(elements[i] / scale), -127.0f), 127.0f) + KV_ZERO; \
-  } while (0)
+INLINE float cache_magnitude(float x) { return isnan(x) ? INFINITY : fabs(x); }
+INLINE float cache_scale(float largest) { return isinf(largest) ? NAN : fmax(largest, 0x1p-40f) / 127.0f; }
+INLINE float cache_element(float x, float scale) { return fmin(fmax(rint(x / scale), -127.0f), 127.0f) + KV_ZERO; }
 #else
-#define NARROW_ROW SCALE_FOR_F16
+INLINE float cache_magnitude(float x) { return fabs(x); }
+INLINE float cache_scale(float largest) { return SCALED_CACHE ? power_of_two(f16_exponent(largest)) : 1.0f; }
+INLINE float cache_element(float x, float scale) { return x * power_of_two(-exponent_of(scale)); }
 #endif
 
-#define STORE_CACHE_ROW(row, size)                                              \
-  do {                                                                          \
-    if (SCALED_CACHE) {                                                         \
-      float scale;                                                              \
-      NARROW_ROW(elements, size, scale);                                        \
-      if (subgroup_lane() == 0) *row.scale = scale;                             \
-    }                                                                           \
-    FOR_LANE_ELEMENTS(i, d, size) STORE(KV_TYPE, row.elements, d, elements[i]); \
+#define STORE_CACHE_ROW(row, size)                                                                    \
+  do {                                                                                                \
+    float largest = 0.0f;                                                                             \
+    FOR_LANE_ELEMENTS(i, d, size) largest = fmax(largest, cache_magnitude(elements[i]));              \
+    const float scale = SCALED_CACHE ? cache_scale(subgroup_max(largest)) : 1.0f;                     \
+    if (SCALED_CACHE && subgroup_lane() == 0) *row.scale = scale;                                     \
+    FOR_LANE_ELEMENTS(i, d, size) STORE(KV_TYPE, row.elements, d, cache_element(elements[i], scale)); \
   } while (0)
 
 // One sub-group writes one new key, or one new value.
@@ -336,7 +342,9 @@ INLINE global float* partial_of(const Head* h, global float* partials, int split
 
 // `callers` whole work-groups call this, the first `count` after publishing partials. Each round of loads costs a trip
 // to memory, so a round takes MERGE_BATCH splits.
+#ifndef MERGE_BATCH
 #define MERGE_BATCH (TIER == TIER_PTX && SPLITS > 12 ? 12 : 2)
+#endif
 
 INLINE void merge_splits(const Head* h, global float* partials, global uint* counters, int count, int callers,
                          local int* flag) {

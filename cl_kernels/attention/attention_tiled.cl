@@ -1,8 +1,8 @@
-// Attention in f32 on every tier, with an online softmax over blocks of BLOCK keys: the score matrix is never stored.
+// The kernel attention_tiled on a CPU: f32, with an online softmax over blocks of BLOCK keys.
 //
-// A work-group takes ROWS rows, or with SPLITS (one query, ROWS = GROUP) a share of their keys. For each block it
-// scores a key to an item, takes the softmax a row to a sub-group, and weighs the values a vector of ROW_STEP rows to
-// an item. On a CPU the work-group is one item and the vectors are wide. Constants: ROWS, ROW_STEP, BLOCK, VECTOR.
+// A work-item is a whole work-group, and its vectors run along a head's elements. It takes ROWS rows, or with SPLITS
+// (one query, ROWS = GROUP) a share of their keys. Constants: ROWS, BLOCK, VECTOR, SPLIT_GRANULE, and those of
+// attention.h.
 #include "attention.h"
 #include "vector.h"
 
@@ -11,14 +11,9 @@
 
 KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
   local floatv queries[ROWS][KEY_VECTORS], sums[ROWS][VALUE_VECTORS], weight_vectors[ROWS][BLOCK / VECTOR];
-  local float tops[ROWS], totals[ROWS], rescales[ROWS];
   local float(*weights)[BLOCK] = (local float(*)[BLOCK])weight_vectors;
-  // Where the block's values lie, and their scales.
-  local long value_offsets[BLOCK];
-  local float value_scales[BLOCK];
-  const int item = get_local_id(0);
-  // An idle work-group runs through with nothing to do: PoCL miscompiles barriers that follow a return or lie in a
-  // branch.
+  float tops[ROWS], totals[ROWS], rescales[ROWS];
+  // An idle work-group runs through with nothing to do: PoCL miscompiles barriers that follow a return.
 #ifdef SPLITS
   local int flag;
   const Head h = head_of_sequence(ARGUMENTS_AS_HEAD, step);
@@ -27,34 +22,30 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
   const int rows = split.index < split.count ? ROWS : 0;
 #ifdef APPENDS
   const int appends = split.index == split.count - 1 && h.keys > 0 ? 2 : 0;
-  for (int job = subgroup_index(); job < appends; job += SUBGROUPS) append_row(&h, 0, job);
+  for (int job = 0; job < appends; ++job) append_row(&h, 0, job);
 #endif
 #else
   const Head h = head_of_block(ARGUMENTS_AS_HEAD, step, get_group_id(0), ROWS);
   const int first_row = h.first_row, last_row = last_row_of(&h), rows = first_row <= last_row ? ROWS : 0;
   const int first = first_key(&h, first_row), end = rows == 0 ? 0 : end_key(&h, min(first_row + ROWS - 1, last_row));
 #endif
-#ifdef PAGE_GROUP
-  global Cached* all_values = v_cache;
-#else
-  global Cached* all_values = (global Cached*)v;
-#endif
 
-  for (int r = subgroup_index(); r < rows; r += SUBGROUPS) {
+  for (int r = 0; r < rows; ++r) {
     float elements[LANE_ELEMENTS];
     load_query(&h, min(first_row + r, last_row), elements);
-    FOR_LANE_ELEMENTS(i, d, HEAD_DIM)((local float*)queries[r])[d] = elements[i] * geometry.scale;
-    if (subgroup_lane() == 0) tops[r] = -INFINITY, totals[r] = 0.0f;
+    for (int d = 0; d < HEAD_DIM; ++d) ((local float*)queries[r])[d] = elements[d] * geometry.scale;
+    for (int i = 0; i < VALUE_VECTORS; ++i) sums[r][i] = 0.0f;
+    tops[r] = -INFINITY, totals[r] = 0.0f;
   }
-  for (int i = item; i < ROWS * VALUE_VECTORS; i += GROUP_SIZE) sums[i / VALUE_VECTORS][i % VALUE_VECTORS] = 0.0f;
-  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 
   for (int block = first; block < end; block += BLOCK) {
     const int keys = min(BLOCK, end - block), vectors = CEIL_DIV(keys, VECTOR);
-    for (int j = item; j < vectors * VECTOR; j += GROUP_SIZE) {
+    KvRow value_rows[BLOCK];
+    float value_scales[BLOCK];
+    for (int j = 0; j < vectors * VECTOR; ++j) {
       const int key = min(block + j, end - 1);
-      const KvRow k_row = key_row(&h, key), v_row = value_row(&h, key);
-      value_offsets[j] = v_row.elements - all_values, value_scales[j] = scale_of(v_row);
+      const KvRow k_row = key_row(&h, key);
+      value_rows[j] = value_row(&h, key), value_scales[j] = scale_of(value_rows[j]);
       floatv products[ROWS];
       UNROLL
       for (int r = 0; r < ROWS; ++r) products[r] = 0.0f;
@@ -71,42 +62,32 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
             hidden ? -INFINITY : masked(&h, min(first_row + r, last_row), key, vector_sum(products[r]) * scale);
       }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (int r = subgroup_index(); r < ROWS; r += SUBGROUPS) {
-      const float old_top = tops[r];
-      floatv largest = old_top, total = 0.0f;
-      for (int i = subgroup_lane(); i < vectors; i += SUBGROUP_SIZE) largest = fmax(largest, weight_vectors[r][i]);
-      const float top = subgroup_max(vector_max(largest));
-      for (int i = subgroup_lane(); i < vectors; i += SUBGROUP_SIZE) {
+    for (int r = 0; r < ROWS; ++r) {
+      floatv largest = tops[r], total = 0.0f;
+      for (int i = 0; i < vectors; ++i) largest = fmax(largest, weight_vectors[r][i]);
+      const float top = vector_max(largest);
+      for (int i = 0; i < vectors; ++i)
         total += weight_vectors[r][i] = exp(weight_vectors[r][i] - (top == -INFINITY ? 0.0f : top));
-      }
-      const float block_total = subgroup_sum(vector_sum(total));
-      if (subgroup_lane() == 0) {
-        rescales[r] = weight_of(old_top, top);
-        totals[r] = totals[r] * rescales[r] + block_total, tops[r] = top;
-      }
+      rescales[r] = weight_of(tops[r], top);
+      totals[r] = totals[r] * rescales[r] + vector_sum(total), tops[r] = top;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
 
-    for (int i = item; i < ROWS / ROW_STEP * VALUE_VECTORS; i += GROUP_SIZE) {
-      const int row = i / VALUE_VECTORS * ROW_STEP, vector = i % VALUE_VECTORS;
-      floatv sum[ROW_STEP];
+    for (int i = 0; i < VALUE_VECTORS; ++i) {
+      floatv sum[ROWS];
       UNROLL
-      for (int r = 0; r < ROW_STEP; ++r) sum[r] = sums[row + r][vector] * rescales[row + r];
+      for (int r = 0; r < ROWS; ++r) sum[r] = sums[r][i] * rescales[r];
       for (int j = 0; j < keys; ++j) {
-        const KvRow v_row = {all_values + value_offsets[j]};
-        const floatv value = ROW_VECTOR(v_row, vector * VECTOR) * value_scales[j];
+        const floatv value = ROW_VECTOR(value_rows[j], i * VECTOR) * value_scales[j];
         UNROLL
-        for (int r = 0; r < ROW_STEP; ++r) sum[r] += weights[row + r][j] * value;
+        for (int r = 0; r < ROWS; ++r) sum[r] += weights[r][j] * value;
       }
       UNROLL
-      for (int r = 0; r < ROW_STEP; ++r) sums[row + r][vector] = sum[r];
+      for (int r = 0; r < ROWS; ++r) sums[r][i] = sum[r];
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
   }
 
-  for (int i = item; i < rows * VALUE_DIM; i += GROUP_SIZE) {
+  for (int i = 0; i < rows * VALUE_DIM; ++i) {
     const int r = i / VALUE_DIM, d = i % VALUE_DIM;
     const float sum = ((local float*)sums[r])[d];
 #ifdef SPLITS
@@ -116,6 +97,6 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
 #endif
   }
 #ifdef SPLITS
-  if (SPLITS > 1) merge_splits(&h, partials, counters, split.count, SPLITS, &flag);
+  if (SPLITS > 1) merge_splits(&h, partials, counters, split.count, get_num_groups(0), &flag);
 #endif
 }

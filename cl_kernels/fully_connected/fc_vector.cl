@@ -6,6 +6,31 @@
 
 #define PARTS (W_TILE / VECTOR)
 
+INLINE floatv decode_vector(intv codes) {
+#ifdef W_NF4
+  const float16 table = vload16(0, nf4_values);
+  return shuffle(table, as_uintv(codes));
+#else
+  return convert_floatv(codes);
+#endif
+}
+
+INLINE Pair load_pair(global const uchar* p) {
+  Pair pair;
+#if defined(W_FLOAT_TYPE)
+  pair.even = LOAD_VECTOR(W_FLOAT_TYPE, (global const STORED(W_FLOAT_TYPE)*)p);
+  pair.odd = LOAD_VECTOR(W_FLOAT_TYPE, (global const STORED(W_FLOAT_TYPE)*)p + W_TILE);
+#elif W_BITS == 8
+  pair.even = decode_vector(convert_intv(*(global const ucharv*)p) ^ W_FLIP);
+  pair.odd = decode_vector(convert_intv(*(global const ucharv*)(p + W_TILE)) ^ W_FLIP);
+#else
+  const intv codes = convert_intv(*(global const ucharv*)p) ^ (W_FLIP * 17);
+  pair.even = decode_vector(codes & 15);
+  pair.odd = decode_vector(codes >> 4);
+#endif
+  return pair;
+}
+
 // Copies a span of x * gamma, with zeros past K, and returns the sums of those values and of the squares of x.
 INLINE float2 stage_span(global const float* input, global const float* gamma, int first_k, float* staged) {
   floatv total = 0.0f, squares = 0.0f;

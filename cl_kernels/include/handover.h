@@ -22,7 +22,7 @@
 #define get_global_size(axis) (get_global_size(axis) + GROUPS_ELSEWHERE(axis) * get_local_size(axis))
 #endif
 
-#if INLINE_PTX
+#if INLINE_PTX || defined(SUBGROUPS_BY_SHFL)
 INLINE void publish(global uint* p, uint x) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(p), "r"(x) : "memory");
 }
@@ -54,7 +54,11 @@ INLINE void device_fence(void) {
 }
 #else
 INLINE void publish(global uint* p, uint x) { atomic_xchg(p, x); }
+#ifdef HANDOVER_AXIS
+INLINE uint observe(global uint* p) { return *(volatile global uint*)p; }
+#else
 INLINE uint observe(global uint* p) { return atomic_or(p, 0u); }
+#endif
 INLINE void device_fence(void) { mem_fence(CLK_GLOBAL_MEM_FENCE); }
 #endif
 INLINE void publish4(global uint* p, uint4 x) {

@@ -163,12 +163,3 @@ INLINE uint high_halves(uint a, uint b) { return permute_bytes(a, b, 0x7632); }
 
 // The warp's largest, of values that are not negative.
 INLINE float warp_largest(float x) { return as_float(warp_largest_uint(as_uint(x))); }
-
-// Unlike subgroup_get, each lane may name another.
-INLINE float subgroup_shuffle(float x, int lane) {
-#if INLINE_PTX
-  return subgroup_get_float(x, lane);
-#else
-  return intel_sub_group_shuffle(x, lane);
-#endif
-}

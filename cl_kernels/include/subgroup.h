@@ -25,29 +25,63 @@ INLINE float subgroup_sum(float x) { return x; }
 INLINE float subgroup_max(float x) { return x; }
 INLINE uint subgroup_get(uint x, int lane) { return x; }
 
-#elif INLINE_PTX
+#elif INLINE_PTX || defined(SUBGROUPS_BY_SHFL)
 
-INLINE int subgroup_lane(void) { return get_local_id(0) & 31; }
-INLINE int subgroup_index(void) { return get_local_id(0) >> 5; }
+// A sub-group is a warp, or half of one. These are the operands for its width and its lanes, the latter perhaps in %2.
+#if SUBGROUP_SIZE == 32
+#define OWN_LANES 0xffffffffu
+#define SHFL_OPERANDS "31, 0xffffffff;"
+#define AND_OWN_LANES
+#else
+#define OWN_LANES (0xffffu << (get_local_id(0) & 16))
+#define SHFL_OPERANDS "0x101f, %2;"
+#define AND_OWN_LANES , "r"(OWN_LANES)
+#endif
+
+INLINE int subgroup_lane(void) { return get_local_id(0) % SUBGROUP_SIZE; }
+INLINE int subgroup_index(void) { return get_local_id(0) / SUBGROUP_SIZE; }
 INLINE float subgroup_xor(float x, int mask) {
-  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, 0xffffffff;" : "+f"(x) : "r"(mask));
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, " SHFL_OPERANDS : "+f"(x) : "r"(mask)AND_OWN_LANES);
   return x;
 }
 INLINE uint subgroup_get(uint x, int lane) {
-  asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(x) : "r"(lane));
+  asm volatile("shfl.sync.idx.b32 %0, %0, %1, " SHFL_OPERANDS : "+r"(x) : "r"(lane)AND_OWN_LANES);
+  return x;
+}
+INLINE float subgroup_shuffle(float x, int lane) { return as_float(subgroup_get(as_uint(x), lane)); }
+INLINE float cluster_get(float x, int lane, int lanes) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, %1, %2, %3;"
+               : "+f"(x)
+               : "r"(lane), "r"((32 - lanes) << 8 | 31), "r"(OWN_LANES));
   return x;
 }
 INLINE float subgroup_sum(float x) {
   UNROLL
-  for (int mask = 16; mask > 0; mask /= 2) x += subgroup_xor(x, mask);
+  for (int mask = SUBGROUP_SIZE / 2; mask > 0; mask /= 2) x += subgroup_xor(x, mask);
   return x;
 }
 INLINE float subgroup_max(float x) {
   UNROLL
-  for (int mask = 16; mask > 0; mask /= 2) x = fmax(x, subgroup_xor(x, mask));
+  for (int mask = SUBGROUP_SIZE / 2; mask > 0; mask /= 2) x = fmax(x, subgroup_xor(x, mask));
   return x;
 }
+#if SUBGROUP_SIZE == 32
 INLINE void subgroup_barrier(void) { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+#else
+INLINE void subgroup_barrier(void) { asm volatile("bar.warp.sync %0;" ::"r"(OWN_LANES) : "memory"); }
+#endif
+
+// NVIDIA's GPUs merge the lanes' loads by themselves.
+#define BLOCK_READS(type, one, eight)                                                                          \
+  INLINE type one(global const type* p) { return p[subgroup_lane()]; }                                         \
+  INLINE type##8 eight(global const type* p) {                                                                 \
+    p += subgroup_lane();                                                                                      \
+    return (type##8)(p[0], p[SUBGROUP_SIZE], p[2 * SUBGROUP_SIZE], p[3 * SUBGROUP_SIZE], p[4 * SUBGROUP_SIZE], \
+                     p[5 * SUBGROUP_SIZE], p[6 * SUBGROUP_SIZE], p[7 * SUBGROUP_SIZE]);                        \
+  }
+BLOCK_READS(uint, block_read, block_read8)
+BLOCK_READS(ushort, block_read_ushort, block_read8_ushort)
+BLOCK_READS(uchar, block_read_uchar, block_read8_uchar)
 
 #else
 
@@ -64,6 +98,13 @@ INLINE void subgroup_barrier(void) { sub_group_barrier(CLK_LOCAL_MEM_FENCE); }
 
 #ifdef HAS_BLOCK_READS
 INLINE float subgroup_xor(float x, int mask) { return intel_sub_group_shuffle_xor(x, mask); }
+// Unlike subgroup_get, it lets each lane name another.
+INLINE float subgroup_shuffle(float x, int lane) { return intel_sub_group_shuffle(x, lane); }
+// subgroup_get within each cluster of so many neighbouring lanes.
+INLINE float cluster_get(float x, int lane, int lanes) {
+  return lanes == SUBGROUP_SIZE ? sub_group_broadcast(x, lane)
+                                : subgroup_shuffle(x, subgroup_lane() / lanes * lanes + lane);
+}
 
 // Element i of lane l is p[i * SUBGROUP_SIZE + l]. `p` is the same in all lanes and aligned to 4 bytes.
 INLINE uint block_read(global const uint* p) { return intel_sub_group_block_read(p); }
@@ -75,6 +116,10 @@ INLINE uchar8 block_read8_uchar(global const uchar* p) { return intel_sub_group_
 #endif
 
 #endif
+
+// Tells a compiler with scalar registers that all lanes have the same index, and so the same addresses that follow from
+// it.
+INLINE int uniform_subgroup_index(void) { return SUBGROUPS == 1 ? 0 : subgroup_get(subgroup_index(), 0); }
 
 INLINE float subgroup_get_float(float x, int lane) { return as_float(subgroup_get(as_uint(x), lane)); }
 

@@ -30,7 +30,10 @@ std::vector<Knobs> variants(const ExpertCombine& /*combine*/, const DeviceCaps& 
 }
 
 Plan plan_wide(const ExpertCombine& combine, const DeviceCaps& device, const Knobs& knobs) {
-  const std::int64_t vector = std::gcd<std::int64_t>(combine.width, device.gpu ? 128 / bit_width(combine.type) : 16);
+  // All of a token's rows are loaded at once, and may take half of a GPU's registers.
+  const std::int64_t held = power_of_two_below(std::max<std::int64_t>(1, device.lane_registers / (2 * combine.top_k)));
+  const std::int64_t widest = device.gpu ? std::min<std::int64_t>(128 / bit_width(combine.type), held) : 16;
+  const std::int64_t vector = std::gcd(combine.width, widest);
   return plan_with(combine, {"expert_combine", device, device.cooperative_tier(), knobs.at("items")}, vector);
 }
 

@@ -8,6 +8,7 @@ namespace {
 /// Wide tiles read longer lines, but must leave enough work-groups to fill the device.
 Layout osv_for_gpu(const WeightsFormat& weights, const DeviceCaps& device) {
   if (device.tier() != Tier::subgroups) return weights.n >= 256 * device.compute_units ? Layout::osv32 : Layout::osv16;
+  if (device.subgroups_by_shfl) return weights.n >= 256 * device.compute_units ? Layout::osv64 : Layout::osv32;
   const std::int64_t lanes = 16 * device.compute_units;
   if (weights.n > 3 * weights.k && weights.n > 6 * lanes) return Layout::osv64;
   if (weights.k >= 3 * weights.n && weights.n <= 2 * lanes) return Layout::osv16;

@@ -101,6 +101,8 @@ std::int64_t shape_launch(Launch& launch, Strategy strategy, const Pass& pass, D
     const std::int64_t wanted =
         ceil_div(wanted_items(device) * knobs.at("waves"), launch.groups[0] * launch.group_size);
     launch.groups[1] = std::clamp<std::int64_t>(std::min(wanted, loads / (sharing * knobs.at("loads"))), 1, 4096);
+    // The second launch is built for the number of parts.
+    if (!can_hand_over(device, launch.tier)) launch.groups[1] = power_of_two_below(launch.groups[1]);
   }
   launch.defines.integer("LANES", sharing)
       .integer("SPLIT", split ? 1 : 0)
@@ -142,7 +144,11 @@ Plan plan(const Reduce& reduce, const DeviceCaps& device, const Knobs& knobs) {
                      Arg::int64(pass.size),
                      Arg::int64(pass.inner),
                      Arg::int64(divisor)};
-      plan.add(launch);
+      if (partial_bytes > 0) {
+        plan.add_with_handover(launch, 1, device);
+      } else {
+        plan.add(launch);
+      }
     }
     input = output;
   }
