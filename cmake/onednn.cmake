@@ -16,5 +16,7 @@ add_library(nibble_onednn OBJECT ${onednn_sources})
 target_include_directories(nibble_onednn PRIVATE "${PROJECT_BINARY_DIR}/layers/graph")
 target_link_libraries(nibble_onednn PRIVATE nibble_kernel_selector OpenCL::OpenCL DNNL::dnnl OpenMP::OpenMP_CXX)
 set_source_files_properties(graph/onednn/unpack.cpp graph/onednn/weights_product.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(graph/onednn/integer_amx.cpp graph/onednn/integer_avx.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 target_sources(nibble_graph PRIVATE $<TARGET_OBJECTS:nibble_onednn>)
 target_link_libraries(nibble_graph INTERFACE $<LINK_ONLY:DNNL::dnnl> $<LINK_ONLY:OpenMP::OpenMP_CXX>)

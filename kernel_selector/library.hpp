@@ -14,6 +14,8 @@ namespace nibble::selector {
 struct WeightsProduct {
   WeightsFormat weights;
   std::int64_t rows;
+  /// x may be rounded to 16 bits. The weights then have 4 bits and integer zero points, in groups of a multiple of 16.
+  bool narrows = false;
 };
 
 /// A MatMul's and a Convolution's buffers are their inputs, and then the output.

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "graph/onednn/engine.hpp"
+#include "graph/onednn/integer_product.hpp"
 #include "graph/onednn/unpack.hpp"
 
 namespace nibble::onednn {
@@ -69,6 +70,7 @@ std::vector<Block> cut_into_blocks(const selector::WeightsProduct& product, std:
 }  // namespace
 
 Call prepare(const selector::WeightsProduct& product, const Context& context) {
+  if (auto call = product.narrows ? prepare_in_integers(product, context) : std::nullopt) return std::move(*call);
   const int threads = omp_get_max_threads();
   const ocl::Buffer* patches =
       context.reserve(0, sizeof(float) * patch_n * patch_k * static_cast<std::size_t>(threads));

@@ -15,10 +15,14 @@ Verdict accepts(const Attention& attention, const DeviceCaps& device) {
 
 Plan plan(const Attention& attention, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Launch launch = attention_launch("attention_vector", attention, device, Tier::portable, 1);
-  launch.defines.integer("VECTOR", std::gcd(std::gcd(attention.head_dim, attention.value_dim), 16));
+  const std::int64_t vector = std::gcd(std::gcd(attention.head_dim, attention.value_dim), 16);
+  // AVX-512 has the registers for four times the sums, which then need fewer loads.
+  const bool roomy = vector >= 8 && device.vector_width >= 16;
+  const std::int64_t rows = roomy ? 32 : 16;
+  launch.defines.integer("VECTOR", vector).integer("ROWS", rows).integer("TOGETHER", roomy ? 8 : 4);
   const bool splits = can_split_tiled(attention, device);
   Plan plan;
-  add_rows(plan, launch, attention, device, 16, splits);
+  add_rows(plan, launch, attention, device, rows, splits);
   if (splits) add_tiled_splits(plan, attention, device);
   return plan;
 }

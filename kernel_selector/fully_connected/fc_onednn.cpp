@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "kernel_selector/fully_connected/common.hpp"
 #include "kernel_selector/library.hpp"
 #include "kernel_selector/rms_norm/rms_norm.hpp"
@@ -21,6 +23,24 @@ Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (device.gpu && 4 * fc.weights.n * fc.weights.k > std::min(most_expanded_bytes, device.max_allocation))
     return refuse("the weights would take {} bytes as f32", 4 * fc.weights.n * fc.weights.k);
   const bool pays = fc.rows >= least_rows && (!device.gpu || !fc.weights.scale_type);
+  return accept(pays ? Priority::specialised : Priority::general);
+}
+
+Verdict accepts_in_integers(const FullyConnected& fc, const DeviceCaps& device) {
+  // With fewer weights, rounding x and handing over the buffers take most of the time.
+  constexpr std::int64_t least_weights = 1 << 18;
+  constexpr std::int64_t least_narrowed_rows = 12;
+  const WeightsFormat& weights = fc.weights;
+  if (device.gpu) return refuse("it is written for a CPU's vector registers");
+  if (Verdict verdict = accepts(fc, device); !verdict) return verdict;
+  if (fc.precision == Precision::f32) return refuse("it rounds its input to 16 bits, and the precision is f32");
+  if ((weights.type != u4 && weights.type != i4) || !weights.scale_type)
+    return refuse("it takes 4-bit integers with scales, not {}", nibble::to_string(weights.type));
+  if (weights.zero_type == f32 || weights.zero != std::round(weights.zero) || weights.zero < 0 || weights.zero > 255)
+    return refuse("it needs integer zero points in the codes' range");
+  if (weights.group % 16 != 0)
+    return refuse("K ({}) and the group size ({}) must be multiples of 16", weights.k, weights.group);
+  const bool pays = fc.rows >= least_narrowed_rows && weights.n * weights.k >= least_weights;
   return accept(pays ? Priority::specialised : Priority::general);
 }
 
@@ -49,6 +69,7 @@ Launch finish(const FullyConnected& fc, const DeviceCaps& device, const Arg& sum
   return launch;
 }
 
+template <bool narrows>
 Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*knobs*/) {
   const std::int64_t n = fc.weights.n;
   const std::int64_t k = fc.weights.k;
@@ -66,7 +87,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
   } else {
     rest.epilogue.bias = false;
     rest.epilogue.residual = fc.epilogue.residual && (fc.epilogue.activation != nullptr || fc.epilogue.gated);
-    plan.items.emplace_back(library_call({WeightsProduct{fc.weights, fc.rows}},
+    plan.items.emplace_back(library_call({WeightsProduct{fc.weights, fc.rows, narrows}},
                                          {x, Arg::input(weights_input), Arg::input(bias_input),
                                           rest.epilogue.residual ? Arg::none() : Arg::input(residual_input), sums}));
   }
@@ -76,6 +97,7 @@ Plan plan(const FullyConnected& fc, const DeviceCaps& device, const Knobs& /*kno
 
 }  // namespace
 
-extern const Kernel<FullyConnected> fc_onednn{"fc_onednn", accepts, plan, nullptr, 1.3e-5};
+extern const Kernel<FullyConnected> fc_onednn{"fc_onednn", accepts, plan<false>, nullptr, 1.3e-5};
+extern const Kernel<FullyConnected> fc_tiled_int16{"fc_tiled_int16", accepts_in_integers, plan<true>, nullptr, 8e-5};
 
 }  // namespace nibble::selector

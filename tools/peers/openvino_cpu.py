@@ -3,8 +3,9 @@
     python openvino_cpu.py build/bin/nibble [--device CPU] [--exports FOLDER]
 
 It times Qwen2-7B's one-row int4 products, with weights that miss the caches. With the folder of tools/get-exports
-it also times SmolLM2's decoding and prefill, MiniLM and ResNet-18. For the products and the decoding OpenVINO has its
-defaults, which may narrow activations to bf16 or int8; for the rest it is held to f32. Nibble's products are f32.
+it also times SmolLM2's decoding and prefill, MiniLM and ResNet-18. For the products and SmolLM2 OpenVINO has its
+defaults, which may narrow activations to bf16 or int8; for the rest it is held to f32. Nibble rounds a prefill's
+activations to 16 bits, and computes the rest in f32.
 """
 
 import argparse
@@ -98,7 +99,7 @@ def prefill_ms(model: str) -> float:
     head = graph.get_results()[0].input_value(0).get_node()
     head.input(0).replace_source_output(ops.slice(head.input_value(0), [-1], [PREFILL], [1], [1]).output(0))
     graph.validate_nodes_and_infer_types()
-    request = ov.Core().compile_model(graph, "CPU", F32).create_infer_request()
+    request = ov.Core().compile_model(graph, "CPU").create_infer_request()
 
     def prefill() -> None:
         request.reset_state()
