@@ -1,5 +1,6 @@
 #include "graph/exec/recorder.hpp"
 
+#include "graph/exec/fallback.hpp"
 #include "graph/exec/observers.hpp"
 
 namespace nibble::graph {
@@ -33,8 +34,11 @@ void Recorder::record() {
     if (is_loop) task.operands = evaluation_.operands(*node);
     if (program_.has_kernels(*node) && element_count(task.shape) > 0) {
       task.operands = evaluation_.operands(*node);
-      if (!node->primitive->is_view(task.operands, task.shape))
-        task.choice = choices_.get(*node, task.operands, task.shape);
+      if (!node->primitive->is_view(task.operands, task.shape)) {
+        const std::shared_ptr<Choice> choice = choices_.get(*node, task.operands, task.shape);
+        if (!choice->built) unbuilt_.emplace_back(node, choice);
+        task.choice = choice;
+      }
     }
     planned_.push_back(std::move(task));
     // Only its turns show the shapes of its results.
@@ -51,11 +55,7 @@ void Recorder::record() {
 }
 
 void Recorder::bind_and_run() {
-  std::vector<const selector::Plan*> plans;
-  for (const Task& task : planned_) {
-    if (task.choice) plans.push_back(&task.choice->plan);
-  }
-  program_.runtime()->build(plans);
+  build_choices(std::exchange(unbuilt_, {}), program_, *program_.runtime());
   std::vector<const Task*> tasks;
   for (const Task& task : planned_) tasks.push_back(&task);
   dump_sources(program_.runtime()->options().dump_dir, tasks);

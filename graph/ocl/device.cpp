@@ -4,6 +4,8 @@
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/probe.hpp"
+#include "graph/ocl/ranking.hpp"
 
 namespace nibble::ocl {
 namespace {
@@ -40,6 +42,10 @@ selector::DeviceCaps query_capabilities(const cl::Platform& platform, const cl::
   cl_bool unified = CL_FALSE;
   check(device.getInfo(CL_DEVICE_HOST_UNIFIED_MEMORY, &unified), "query the device");
   caps.unified_memory = unified == CL_TRUE;
+  const Features features = query_features(device);
+  caps.fp16 = features.has("cl_khr_fp16");
+  caps.lane_registers = features.lane_registers();
+  caps.atomics_language = features.atomics_language();
   return caps;
 }
 
@@ -92,10 +98,10 @@ std::vector<Device*> Device::discover() {
       devices.push_back(new Device(handle, query_capabilities(platform, device)));
     }
   }
-  std::ranges::stable_sort(devices, {}, [](const Device* device) {
-    const selector::DeviceCaps& caps = device->caps_;
-    return std::tuple(!caps.gpu, caps.unified_memory, caps.gpu ? -caps.compute_units : 0,
-                      caps.platform != "Portable Computing Language");
+  std::ranges::stable_sort(devices, ranks_before, [](const Device* device) {
+    const cl::Device& found = device->handle_->device;
+    return Standing{device->caps_, query<CL_DEVICE_VENDOR_ID>(found),
+                    query_number<CL_DEVICE_MAX_CLOCK_FREQUENCY>(found)};
   });
   std::array<int, 2> counts{};
   for (Device* device : devices) {

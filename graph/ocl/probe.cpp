@@ -1,6 +1,14 @@
+#include "graph/ocl/probe.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
 #include "base/fail.hpp"
 #include "graph/ocl/api.hpp"
+#include "graph/ocl/runtime.hpp"
 #include "graph/ocl/sm_90a.hpp"
+#include "kernel_selector/xmx.hpp"
 
 namespace nibble::ocl {
 namespace {
@@ -81,7 +89,8 @@ std::optional<cl::Program> build_probe(const Device::Handle& device, std::string
 }
 
 /// What one work-group leaves in the first word of a zeroed buffer; 0 without a program.
-cl_uint run_probe(const Device::Handle& device, const std::optional<cl::Program>& program, std::size_t items) {
+cl_uint run_probe(const Device::Handle& device, const std::optional<cl::Program>& program, std::size_t items,
+                  const std::string& name = "probe") {
   if (!program) return 0;
   cl_int status = CL_SUCCESS;
   std::array<cl_uint, 128> words{};
@@ -89,7 +98,7 @@ cl_uint run_probe(const Device::Handle& device, const std::optional<cl::Program>
   check(status, "allocate for a probe");
   const cl::CommandQueue queue(device.context, device.device, 0, &status);
   check(status, "create a queue");
-  cl::Kernel kernel(*program, "probe", &status);
+  cl::Kernel kernel(*program, name.c_str(), &status);
   check(status, "create a probe");
   check(kernel.setArg(0, buffer), "set a probe's argument");
   check(queue.enqueueNDRangeKernel(kernel, cl::NullRange, items, items), "run a probe");
@@ -108,43 +117,108 @@ bool runs_wgmma(const Device::Handle& device) {
   return binary && run_probe(device, from_binary(device, *binary, "-w", log), 128) == 16;
 }
 
-}  // namespace
+/// Leaves the value alone if the driver does not know the query.
+template <class Value>
+void ask(const cl::Device& device, cl_device_info name, Value& value) {
+  Value answer{};
+  if (device.getInfo(name, &answer) == CL_SUCCESS) value = answer;
+}
 
-void probe_capabilities(const Device::Handle& device, selector::DeviceCaps& caps) {
-  std::string extensions;
-  check(device.device.getInfo(CL_DEVICE_EXTENSIONS, &extensions), "query the device");
-  const auto has = [&](std::string_view name) { return extensions.find(name) != std::string::npos; };
-  caps.fp16 = has("cl_khr_fp16");
+void probe_ptx(const Device::Handle& device, selector::DeviceCaps& caps) {
+  if (run_probe(device, ptx_probe, "") != 1) return;
+  cl_uint major = 0;
+  cl_uint minor = 0;
+  check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, &major), "query the compute capability");
+  check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, &minor), "query the compute capability");
+  caps.ptx = 10 * major + minor;
+  caps.subgroups_by_shfl = true;
+  if (major >= 9 && run_probe(device, bulk_probe, fmt::format("-DBYTES={}", bulk_local_memory)) == 1)
+    caps.bulk_local_memory = bulk_local_memory;
+  // Later compute capabilities lack the instruction.
+  caps.wgmma = caps.ptx == 90 && runs_wgmma(device);
+}
 
-  if (has("cl_nv_device_attribute_query") && run_probe(device, ptx_probe, "") == 1) {
-    cl_uint major = 0;
-    cl_uint minor = 0;
-    check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, &major), "query the compute capability");
-    check(device.device.getInfo(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV, &minor), "query the compute capability");
-    caps.ptx = 10 * major + minor;
-    if (major >= 9 && run_probe(device, bulk_probe, fmt::format("-DBYTES={}", bulk_local_memory)) == 1)
-      caps.bulk_local_memory = bulk_local_memory;
-    // Later compute capabilities lack the instruction.
-    caps.wgmma = caps.ptx == 90 && runs_wgmma(device);
-  }
-
-  if (!has("cl_khr_subgroups") && !has("cl_intel_subgroups")) return;
-  const bool required = has("cl_intel_required_subgroup_size");
-  const bool block_reads = has("cl_intel_subgroups_short") && has("cl_intel_subgroups_char");
+void probe_subgroups(const Device::Handle& device, const Features& features, selector::DeviceCaps& caps) {
+  const bool required =
+      features.has("cl_intel_required_subgroup_size") && std::ranges::count(features.subgroup_sizes, 16) > 0;
+  const bool block_reads = features.has("cl_intel_subgroups_short") && features.has("cl_intel_subgroups_char");
+  // A CPU's compiler picks another size for nearly every kernel, and its wide vectors serve better anyway.
+  if (!required && !caps.gpu) return;
   for (const std::string_view language : {"CL3.0", "CL2.0", "CL1.2"}) {
-    const cl_uint size = run_probe(
+    const auto program = build_probe(
         device, subgroup_probe,
         fmt::format("-cl-std={}{}{}", language, required ? " -DREQUIRE_16" : "", block_reads ? " -DBLOCK_READS" : ""));
-    if (size == 0) continue;
-    if (size > 64) return;
-    // Without a required size, a CPU runtime picks one for each kernel, and the kernels need a constant.
-    if (!required && !caps.gpu) return;
+    const cl_uint size = run_probe(device, program, 64);
+    if (!program || size == 0) continue;
+    // Kernels that cannot demand the size must be checked for it.
+    if (size > 64 || (!required && subgroup_size_of(device, *program, "probe", 64) != size)) return;
     caps.subgroup_size = size;
     caps.subgroup_language = language;
+    // A later language has just failed to build.
+    if (caps.atomics_language > language) caps.atomics_language = language == "CL1.2" ? "" : language;
     caps.required_subgroup_size = required;
     caps.block_reads = block_reads;
     return;
   }
+}
+
+}  // namespace
+
+Features query_features(const cl::Device& device) {
+  // The headers name these only for versions after 1.2.
+  constexpr cl_device_info most_subgroups = 0x105c;
+  constexpr cl_device_info atomics = 0x1063;
+  constexpr cl_device_info fences = 0x1064;
+  constexpr cl_device_info subgroup_sizes = 0x4108;
+  Features features;
+  check(device.getInfo(CL_DEVICE_EXTENSIONS, &features.extensions), "query the device");
+  ask(device, CL_DEVICE_OPENCL_C_VERSION, features.language);
+  ask(device, most_subgroups, features.most_subgroups);
+  ask(device, atomics, features.atomics);
+  ask(device, fences, features.fences);
+  if (features.has("cl_intel_required_subgroup_size")) ask(device, subgroup_sizes, features.subgroup_sizes);
+  return features;
+}
+
+std::int64_t subgroup_size_of(const Device::Handle& device, const cl::Program& program, const std::string& kernel,
+                              std::int64_t group_size) {
+  const Features features = query_features(device.device);
+  void* address = clGetExtensionFunctionAddressForPlatform(device.platform(), "clGetKernelSubGroupInfoKHR");
+  // OpenCL 2.1 has the same function, but an older loader must still be able to start this program.
+  if (features.most_subgroups > 0 && !features.has("cl_khr_subgroups") && !features.has("cl_intel_subgroups"))
+    address = dlsym(RTLD_DEFAULT, "clGetKernelSubGroupInfo");
+  if (address == nullptr || !features.offers_subgroups()) return 0;
+  using Query =
+      cl_int (*)(cl_kernel, cl_device_id, cl_uint, std::size_t, const void*, std::size_t, void*, std::size_t*);
+  cl_int status = CL_SUCCESS;
+  const cl::Kernel built(program, kernel.c_str(), &status);
+  check(status, "create the kernel " + kernel);
+  const auto items = static_cast<std::size_t>(group_size);
+  std::size_t size = 0;
+  status = reinterpret_cast<Query>(address)(built(), device.device(), CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE_KHR,
+                                            sizeof(items), &items, sizeof(size), &size, nullptr);
+  return status == CL_SUCCESS ? static_cast<std::int64_t>(size) : 0;
+}
+
+std::string xmx_fault(const Device::Handle& device, const selector::Launch& probe) try {
+  const auto program = build_probe(device, full_source(probe), probe.build_options);
+  const cl_uint result = run_probe(device, program, static_cast<std::size_t>(probe.group_size), probe.source);
+  if (result == 0) return "the probe of the XMX matrix built-in does not build";
+  if (result == 1) return {};
+  return fmt::format("the XMX matrix built-in differs from its specification in {} of a probe's {} sums", result - 1,
+                     8 * probe.group_size);
+} catch (const Error& error) {
+  return fmt::format("the probe of the XMX matrix built-in fails: {}", error.what());
+}
+
+void probe_capabilities(const Device::Handle& device, selector::DeviceCaps& caps) {
+  const Features features = query_features(device.device);
+  if (features.has("cl_nv_device_attribute_query")) probe_ptx(device, caps);
+  if (features.offers_subgroups() && caps.ptx == 0) probe_subgroups(device, features, caps);
+  caps.xmx = features.xmx();
+  if (!selector::xmx_refusal(caps).empty()) return;
+  caps.xmx_fault = xmx_fault(device, selector::xmx_probe(caps));
+  if (!caps.xmx_fault.empty()) caps.xmx = 0;
 }
 
 }  // namespace nibble::ocl

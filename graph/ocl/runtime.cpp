@@ -10,6 +10,7 @@
 #include "cl_kernels/sources.hpp"
 #include "graph/ocl/api.hpp"
 #include "graph/ocl/kernel_dump.hpp"
+#include "graph/ocl/probe.hpp"
 #include "graph/ocl/sm_90a.hpp"
 
 namespace nibble::ocl {
@@ -29,6 +30,18 @@ bool host_has_room_for(std::size_t bytes) {
   void* const room =
       mmap(nullptr, bytes + for_the_compiler, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return room != MAP_FAILED && munmap(room, bytes + for_the_compiler) == 0;
+}
+
+/// Without a required size, a compiler picks the sub-group size for each kernel.
+Program checked(const Device::Handle& device, const selector::Launch& launch, const cl::Program& program,
+                const std::string& log) {
+  const std::int64_t lanes =
+      launch.assumed_lanes > 0 ? subgroup_size_of(device, program, launch.source, launch.group_size) : 0;
+  if (lanes != launch.assumed_lanes) {
+    throw BuildError(fmt::format("the kernel {} is written for sub-groups of {}, and was built for {}", launch.source,
+                                 launch.assumed_lanes, lanes));
+  }
+  return {std::make_shared<Program::Handle>(Program::Handle{program, launch.source, log})};
 }
 
 }  // namespace
@@ -99,9 +112,7 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
   const std::string options = launch.build_options + (!dumping ? " -w" : real.ptx > 0 ? " -cl-nv-verbose" : "");
   std::string log;
   if (const auto binary = dumping ? std::nullopt : disk_.load(key)) {
-    if (auto program = from_binary(device, *binary, options, log)) {
-      return {std::make_shared<Program::Handle>(Program::Handle{*program, launch.source, ""})};
-    }
+    if (auto program = from_binary(device, *binary, options, log)) return checked(device, launch, *program, "");
   }
 
   cl_int status = CL_SUCCESS;
@@ -111,7 +122,9 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
   check(program.getBuildInfo(device.device, CL_PROGRAM_BUILD_LOG, &log), "read a build log");
   if (status != CL_SUCCESS) {
     dump_kernel(options_.dump_dir, launch, log);
-    fail("the kernel {} does not build on {} (status {}):\n{}", launch.source, caps_.name, status, log);
+    if (status == CL_OUT_OF_HOST_MEMORY) check(status, "build the kernel " + launch.source);
+    throw BuildError(
+        fmt::format("the kernel {} does not build on {} (status {}):\n{}", launch.source, caps_.name, status, log));
   }
   std::string binary = disk_.enabled() || launch.needs_sm_90a ? binary_of(program) : "";
   if (launch.needs_sm_90a) {
@@ -120,13 +133,14 @@ Program Runtime::load_or_build(const selector::Launch& launch) const {
     const auto retargeted = binary.empty() ? std::nullopt : from_binary(device, binary, options, log);
     if (!retargeted) {
       dump_kernel(options_.dump_dir, launch, log);
-      fail("the kernel {} does not build for sm_90a on {}:\n{}", launch.source, caps_.name, log);
+      throw BuildError(
+          fmt::format("the kernel {} does not build for sm_90a on {}:\n{}", launch.source, caps_.name, log));
     }
     program = *retargeted;
   }
   if (!binary.empty()) disk_.store(key, binary);
   dump_kernel(options_.dump_dir, launch, log);
-  return {std::make_shared<Program::Handle>(Program::Handle{program, launch.source, log})};
+  return checked(device, launch, program, log);
 }
 
 Program Runtime::program(const selector::Launch& launch) const {
@@ -147,6 +161,10 @@ Program Runtime::program(const selector::Launch& launch) const {
     Program program = load_or_build(launch);
     promise.set_value(program);
     return program;
+  } catch (const BuildError&) {
+    // It is kept, since every layer of a model would try again.
+    promise.set_exception(std::current_exception());
+    throw;
   } catch (...) {
     promise.set_exception(std::current_exception());
     lock.lock();
@@ -171,7 +189,11 @@ void Runtime::build(std::span<const selector::Plan* const> plans) const {
   std::mutex progress_mutex;
   std::size_t done = 0;
   parallel_for(missing.size(), worker_count(missing.size(), 8), [&](std::size_t job, std::size_t /*worker*/) {
-    dump_kernel(options_.dump_dir, *missing[job], program(*missing[job]).handle->log);
+    try {
+      dump_kernel(options_.dump_dir, *missing[job], program(*missing[job]).handle->log);
+    } catch (const BuildError&) {
+      // Whoever needs the program gets the error from `program`.
+    }
     const std::scoped_lock lock(progress_mutex);
     if (options_.progress) options_.progress("Building kernels", ++done, missing.size());
   });

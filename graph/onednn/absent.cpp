@@ -9,4 +9,8 @@ Call prepare(const selector::LibraryWork& /*work*/, const ocl::Runtime& /*runtim
   fail("this build has no oneDNN");
 }
 
+void build(const selector::LibraryWork& /*work*/, const ocl::Runtime& /*runtime*/) {
+  throw ocl::BuildError("this build has no oneDNN");
+}
+
 }  // namespace nibble::onednn

@@ -120,6 +120,7 @@ Call prepare(const selector::Convolution& convolution, const Context& context) {
   const std::array workspace{context.reserve(0, scratchpad.get_size()), context.reserve(1, own_x.get_size()),
                              context.reserve(2, own_y.get_size())};
   const Reorder bring_x(engine, x.plain, own_x);
+  const Reorder bring_filters(engine, filters.plain, own_filters);
   const Reorder bring_residual(engine, y.plain, own_y);
   const Reorder return_y(engine, own_y, y.plain);
 
@@ -127,7 +128,7 @@ Call prepare(const selector::Convolution& convolution, const Context& context) {
     const auto rearrange = [&] {
       ocl::Buffer copy = context.runtime.allocate(own_filters.get_size());
       Loan loan(context.engine, queue, {buffers[filters_input], &copy}, 1);
-      Reorder(context.engine, filters.plain, own_filters)(loan, 0, 1);
+      bring_filters(loan, 0, 1);
       loan.end();
       // Other queues will read it.
       queue.finish();

@@ -29,12 +29,23 @@ void keep_openmp_from_spinning() {
   });
 }
 
-template <class Action>
+template <class Failure, class Action>
 auto with_our_errors(const Action& action) try {
   return action();
 } catch (const dnnl::error& error) {
   if (error.status == dnnl_out_of_memory) throw OutOfMemory(fmt::format("oneDNN is out of memory: {}", error.what()));
-  fail("oneDNN reports: {} (status {})", error.what(), static_cast<int>(error.status));
+  const dnnl::version_t& version = *dnnl::version();
+  throw Failure(fmt::format("oneDNN {}.{} reports: {} (status {})", version.major, version.minor, error.what(),
+                            static_cast<int>(error.status)));
+}
+
+Call build_call(const selector::LibraryWork& work, const ocl::Runtime& runtime, Workspace* workspace) {
+  const auto* engine = static_cast<const dnnl::engine*>(runtime.device().handle().library.get());
+  if (engine == nullptr) throw ocl::BuildError(fmt::format("oneDNN does not run on {}", runtime.caps().name));
+  if (!is_gpu(*engine)) keep_openmp_from_spinning();
+  const Context context{*engine, runtime, workspace};
+  return with_our_errors<ocl::BuildError>(
+      [&] { return std::visit([&](const auto& kind) { return prepare(kind, context); }, work.kind); });
 }
 
 }  // namespace
@@ -54,17 +65,16 @@ bool open(ocl::Device::Handle& device, bool gpu) try {
 }
 
 Call prepare(const selector::LibraryWork& work, const ocl::Runtime& runtime, Workspace& workspace) {
-  const auto* engine = static_cast<const dnnl::engine*>(runtime.device().handle().library.get());
-  if (engine == nullptr) fail("oneDNN does not run on {}", runtime.caps().name);
-  if (!is_gpu(*engine)) keep_openmp_from_spinning();
-  const Context context{*engine, runtime, workspace};
-  const Call inner =
-      with_our_errors([&] { return std::visit([&](const auto& kind) { return prepare(kind, context); }, work.kind); });
-  return [inner](ocl::Queue& queue, Buffers buffers) { with_our_errors([&] { inner(queue, buffers); }); };
+  const Call inner = build_call(work, runtime, &workspace);
+  return [inner](ocl::Queue& queue, Buffers buffers) { with_our_errors<Error>([&] { inner(queue, buffers); }); };
 }
 
+// oneDNN caches its primitives, so `prepare` does not build them again.
+void build(const selector::LibraryWork& work, const ocl::Runtime& runtime) { build_call(work, runtime, nullptr); }
+
 const ocl::Buffer* Context::reserve(std::size_t slot, std::size_t bytes) const {
-  ocl::Buffer& buffer = workspace.at(slot);
+  if (workspace == nullptr) return nullptr;
+  ocl::Buffer& buffer = workspace->at(slot);
   if (bytes > buffer.size()) buffer = runtime.allocate(bytes);
   return bytes > 0 ? &buffer : nullptr;
 }

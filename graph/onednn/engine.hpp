@@ -13,7 +13,8 @@ using Layout = dnnl::memory::desc;
 struct Context {
   const dnnl::engine& engine;
   const ocl::Runtime& runtime;
-  Workspace& workspace;
+  /// Null if the call is only built, and will not run.
+  Workspace* workspace;
 
   /// Makes a buffer of the workspace at least this large.
   const ocl::Buffer* reserve(std::size_t slot, std::size_t bytes) const;

@@ -4,9 +4,9 @@ namespace nibble::selector {
 
 KernelList<Attention> kernels(const Attention& /*params*/) {
   static const std::array list{
-      NIBBLE_KERNEL(Attention, attention_wgmma),  NIBBLE_KERNEL(Attention, attention_mma),
-      NIBBLE_KERNEL(Attention, attention_vector), NIBBLE_KERNEL(Attention, attention_tiled),
-      NIBBLE_KERNEL(Attention, attention_ref),
+      NIBBLE_KERNEL(Attention, attention_wgmma), NIBBLE_KERNEL(Attention, attention_mma),
+      NIBBLE_KERNEL(Attention, attention_xmx),   NIBBLE_KERNEL(Attention, attention_vector),
+      NIBBLE_KERNEL(Attention, attention_tiled), NIBBLE_KERNEL(Attention, attention_ref),
   };
   return list;
 }

@@ -9,7 +9,7 @@ namespace nibble::selector {
 
 extern const Kernel<FullyConnected> fc_gemv_mma, fc_gemv_vector, fc_gemv_subgroups, fc_gemv_portable, fc_ref;
 extern const Kernel<FullyConnected> fc_few_rows_subgroups, fc_few_rows_portable;
-extern const Kernel<FullyConnected> fc_tiled_mma, fc_tiled_vector, fc_tiled_subgroups, fc_tiled;
+extern const Kernel<FullyConnected> fc_tiled_mma, fc_tiled_xmx, fc_tiled_vector, fc_tiled_subgroups, fc_tiled;
 
 namespace {
 
@@ -101,24 +101,25 @@ constexpr Grouping by_few_rows{4, few_rows, 2};
 constexpr Grouping by_blocks{64, 64, 5};
 constexpr Grouping by_whole_tiles{64, 64, 24};
 
-/// fc_tiled_mma takes all slots as one matrix, so that it has scratch for them and can split K.
+/// A kernel for matrix units takes all slots as one matrix, so that it has scratch for them and can split K.
+template <const Kernel<FullyConnected>& kernel>
 const Kernel<ExpertProduct>* over_all_slots() {
   static const Kernel<ExpertProduct> sorted{
-      fc_tiled_mma.name, accepts_sorted<fc_tiled_mma, by_mma>,
+      kernel.name, accepts_sorted<kernel, by_mma>,
       [](const ExpertProduct& product, const DeviceCaps& device, const Knobs& knobs) {
         const std::int64_t tile_rows = 8 * knobs.at("octets");
         const FullyConnected slots = with_rows(product.each, most_tiles(product, tile_rows) * tile_rows);
-        return with_sorted_rows(fc_tiled_mma.plan(slots, device, knobs), product, device, tile_rows);
+        return with_sorted_rows(kernel.plan(slots, device, knobs), product, device, tile_rows);
       },
       [](const ExpertProduct& product, const DeviceCaps& device) {
         const std::int64_t tile_rows = by_mma.tile_rows(product);
         std::vector<Knobs> all =
-            fc_tiled_mma.variants(with_rows(product.each, tile_rows), share_of(device, product, tile_rows));
+            kernel.variants(with_rows(product.each, tile_rows), share_of(device, product, tile_rows));
         Knobs first = all.front();
         first["octets"] = tile_rows / 8;
         return with_default(std::move(first), std::move(all));
       },
-      fc_tiled_mma.tolerance};
+      kernel.tolerance};
   return &sorted;
 }
 
@@ -127,7 +128,8 @@ const Kernel<ExpertProduct>* over_all_slots() {
 KernelList<ExpertProduct> kernels(const ExpertProduct& /*params*/) {
   static const std::array list{
       NIBBLE_KERNEL(ExpertProduct, expert_wgmma),
-      over_all_slots(),
+      over_all_slots<fc_tiled_mma>(),
+      over_all_slots<fc_tiled_xmx>(),
       for_each_tile<fc_tiled_vector, by_blocks>(),
       for_each_tile<fc_tiled_subgroups, by_blocks>(),
       for_each_tile<fc_few_rows_subgroups, by_few_rows>(),

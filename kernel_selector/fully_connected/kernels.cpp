@@ -12,6 +12,7 @@ KernelList<FullyConnected> kernels(const FullyConnected& /*params*/) {
       NIBBLE_KERNEL(FullyConnected, fc_few_rows_vector),
       NIBBLE_KERNEL(FullyConnected, fc_few_rows_subgroups),
       NIBBLE_KERNEL(FullyConnected, fc_few_rows_portable),
+      NIBBLE_KERNEL(FullyConnected, fc_tiled_xmx),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_int16),
       NIBBLE_KERNEL(FullyConnected, fc_onednn),
       NIBBLE_KERNEL(FullyConnected, fc_tiled_wgmma),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/exec/fallback.hpp"
 #include "kernel_selector/selection.hpp"
 #include "src/llm/words.hpp"
 
@@ -74,8 +75,11 @@ void Sampler::enqueue(const Draws& draws, const ocl::Buffer& logits, const ocl::
       runtime.reserve(states_, bytes);
       stream_.queue().fill(states_, 0);
     }
-    const selector::Plan plan = selector::select(sample, {runtime.caps(), {std::string(kernel)}}).plan();
+    const selector::Context context{runtime.caps(), runtime.options().force_kernel};
+    selector::Selection selection = selector::select(sample, context);
+    selector::Plan plan = selection.plan();
     if (built_.insert({kernel, plan.items.size()}).second) runtime.build(std::array{&plan});
+    graph::settle(selection, plan, runtime);
     stream_.run(plan, {{&logits, &seen_.buffer(), &states_, &words, &offsets_.buffer()}, {&drawn}});
   }
 }

@@ -1,10 +1,12 @@
 #include "src/plugin/explain.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "graph/exec/fallback.hpp"
 #include "graph/exec/forecast.hpp"
 #include "graph/exec/observers.hpp"
 #include "graph/primitives/weights.hpp"
@@ -22,8 +24,10 @@ using graph::Program;
 
 constexpr std::int64_t most_tokens = 1 << 22;
 
+bool is_description(const std::string& device) { return device.ends_with(".json"); }
+
 selector::DeviceCaps described_device(const std::string& device) {
-  if (!device.ends_with(".json")) return find_device(device).caps();
+  if (!is_description(device)) return find_device(device).caps();
   const std::string description = read_file(device);
   selector::DeviceCaps defaults;
   defaults.max_allocation = defaults.global_memory = std::int64_t{1} << 32;
@@ -197,6 +201,36 @@ std::int64_t working_bytes(const Forecast& forecast) {
   return static_cast<std::int64_t>(std::min(most, 0x1p62));
 }
 
+/// Builds the planned kernels as an inference would, and reports those that give way.
+std::vector<SlowPath> build_kernels(Forecast& forecast, const Program& program, const std::string& device) {
+  Options options = program.options();
+  options.dump_dir.clear();
+  graph::NodeChoices choices;
+  std::vector<std::shared_ptr<const graph::Choice>> unbuilt;
+  for (graph::Foreseen& node : forecast) {
+    if (!node.planned) continue;
+    const auto choice = std::make_shared<graph::Choice>(*node.task.choice);
+    unbuilt.push_back(std::exchange(node.task.choice, choice));
+    choices.emplace_back(node.task.node, choice);
+  }
+  graph::build_choices(choices, program, ocl::Runtime(find_device(device), options));
+  std::vector<SlowPath> paths;
+  for (std::size_t i = 0; i < choices.size(); ++i) {
+    const auto& [node, choice] = choices[i];
+    for (const selector::Candidate& failed : choice->selection.candidates) {
+      const auto had_accepted = [&](const selector::Candidate& before) {
+        return before.kernel == failed.kernel && before.verdict;
+      };
+      if (failed.verdict || std::ranges::none_of(unbuilt[i]->selection.candidates, had_accepted)) continue;
+      const std::string what = fmt::format("{} gives way to a slower kernel", failed.kernel);
+      auto path = std::ranges::find(paths, what, &SlowPath::what);
+      if (path == paths.end()) path = paths.insert(path, {what, printable(failed.rejected), ""});
+      path->nodes.push_back(node->name);
+    }
+  }
+  return paths;
+}
+
 std::string describe(const ExplainedStep& step) {
   if (step.tokens == 1) return fmt::format("decoding one token after {}", step.past);
   return fmt::format("a prefill of {} tokens{}", step.tokens, step.past > 0 ? fmt::format(" after {}", step.past) : "");
@@ -223,9 +257,10 @@ Explanation explain(const std::filesystem::path& model, const std::string& devic
         "only a stateful language model decodes and prefills. Give this one's input shapes, or export it with --task "
         "text-generation-with-past");
   std::int64_t past = 0;
-  const Forecast forecast =
-      steps ? forecast_step(program, *question.step) : forecast_shapes(program, question.shapes, past);
+  Forecast forecast = steps ? forecast_step(program, *question.step) : forecast_shapes(program, question.shapes, past);
   if (steps && !computes_whole_text(program, *question.step)) past = question.step->past;
+  const std::vector<SlowPath> failed_builds =
+      is_description(device) ? std::vector<SlowPath>{} : build_kernels(forecast, program, device);
 
   Explanation explanation{caps.name, report_nodes(forecast), report_batching(program.graph())};
   for (std::size_t i = 0; i < forecast.size(); ++i) {
@@ -242,6 +277,7 @@ Explanation explain(const std::filesystem::path& model, const std::string& devic
     summary.kv_bytes_per_token += cache.format.page_bytes() / selector::page_tokens;
   if (is_planned(forecast)) summary.working_bytes = working_bytes(forecast);
   summary.slow_paths = find_slow_paths(program, forecast);
+  summary.slow_paths.insert(summary.slow_paths.begin(), failed_builds.begin(), failed_builds.end());
 
   graph::dump_sources(completed.dump_dir, tasks_of(forecast));
   if (!completed.dump_selection.empty()) write_file(completed.dump_selection, explanation.to_json());

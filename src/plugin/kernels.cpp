@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/exec/fallback.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/ocl/stream.hpp"
 #include "graph/primitives/experts.hpp"
@@ -56,7 +57,7 @@ class Kernels::Impl {
   void run(std::string_view primitive, selector::Selection selection, const Shape& shape,
            const ocl::Bindings& bindings) {
     if (element_count(shape) == 0) return;
-    selector::Plan plan = selection.plan();
+    selector::Plan plan = graph::build_winner(selection, stream.runtime());
     stream.run(plan, bindings);
     last = {primitive, shape, std::move(selection), std::move(plan)};
   }

@@ -16,7 +16,10 @@ TEST(Selection, FollowsTheRowsAndTheDevice) {
   DeviceCaps plain_gpu;
   plain_gpu.gpu = true;
   for (const auto& [device, tier, tiled] : {std::tuple{described("nvidia-h200"), "mma", "fc_tiled_wgmma"},
-                                            {described("intel-arc-a770"), "subgroups", "fc_tiled_subgroups"},
+                                            {described("intel-iris-xe"), "subgroups", "fc_tiled_subgroups"},
+                                            {described("intel-arc-a770"), "subgroups", "fc_tiled_xmx"},
+                                            {described("intel-arc-b580"), "subgroups", "fc_tiled_xmx"},
+                                            {described("amd-mi300x"), "portable", "fc_tiled"},
                                             {DeviceCaps{}, "vector", "fc_tiled_vector"},
                                             {plain_gpu, "portable", "fc_tiled"}}) {
     const auto chosen = [&, &device = device](std::int64_t rows) {

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "graph/exec/upload_weights.hpp"
+#include "src/plugin/settings.hpp"
 #include "tests/support/support.hpp"
 
 namespace nibble::test {
@@ -68,7 +69,7 @@ TEST(FullyConnected, ProductsByExpertMatchTheReference) {
 TEST(FullyConnected, TheCasesReachEveryKernel) {
   std::set<std::string_view> reached;
   for (const selector::DeviceCaps& device :
-       {selector::DeviceCaps{}, described("intel-iris-xe"), described("nvidia-h200")}) {
+       {selector::with_overrides({}, R"({"onednn": true})"), described("intel-arc-a770"), described("nvidia-h200")}) {
     for (const auto& [name, fc] : cases) {
       for (const selector::Candidate& candidate : selector::select(fc, {device}).candidates) {
         if (candidate.verdict) reached.insert(candidate.kernel);
@@ -81,6 +82,25 @@ TEST(FullyConnected, TheCasesReachEveryKernel) {
 TEST(FullyConnected, ActivationsBeyondF16StayRight) {
   for (const char* name : {"u4_osv16", "i4_osv32_many_rows", "u8_mma"}) {
     for (const double magnitude : {1e30, 1e-20}) expect_all_kernels_right(bench::fc_problem(cases.at(name), magnitude));
+  }
+}
+
+TEST(FullyConnected, EachInstructionSetMultipliesIntegersRightly) {
+  const auto runtime = device_views()[0];
+  if (runtime->caps().gpu || !runtime->caps().onednn) GTEST_SKIP() << "SKIPPED: needs a CPU, and oneDNN";
+  // Groups of 16 keep a CPU with AMX on its vectors. The last has more rows than a block.
+  for (const std::int64_t vector_width : {8, 16}) {
+    Options options;
+    options.device_caps = fmt::format(R"({{"vector_width": {}}})", vector_width);
+    ocl::Stream stream(open_runtime("", options));
+    for (const FullyConnected& fc :
+         {plain({i4, 97, 192, 0, 48, f16, u8, 0, osv32}, 27), plain({u4, 15, 96, 0, 32, f32, {}, 200, osv16}, 17),
+          plain({u4, 70, 192, 0, 64, f16, u8, 0, osv32}, 50), plain({i4, 130, 512, 0, 256, f16, {}, 8, osv64}, 277)}) {
+      bench::Rig rig(stream, bench::fc_problem(fc));
+      const selector::Selection selection = rig.problem().select({stream.runtime().caps(), {"fc_tiled_int16"}});
+      EXPECT_LE(rig.error(selection.plan()), selection.winner().tolerance)
+          << fc.weights.key() << " at " << vector_width;
+    }
   }
 }
 

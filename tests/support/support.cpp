@@ -129,6 +129,7 @@ std::vector<std::shared_ptr<const ocl::Runtime>> device_views() {
   if (!device.gpu && device.block_reads)
     pose("{" + gpu + R"(, "ptx": 90, "ptx_emulated": true, "bulk_local_memory": 98304})");
   if (device.ptx > 0) pose(R"({"ptx": 0, "max_group_size": 64})");
+  if (device.subgroups_by_shfl) pose(R"({"ptx": 0, "subgroup_size": 32, "block_reads": true})");
   return views;
 }
 
