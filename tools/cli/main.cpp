@@ -7,6 +7,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/synthetic_folder.hpp"
 #include "tools/models/architecture.hpp"
+#include "tools/selftest/selftest.hpp"
 #include "tools/tune/tune.hpp"
 
 namespace {
@@ -26,6 +27,7 @@ struct Arguments {
   cli::SyntheticSettings synthetic;
   bench::ModelSettings bench;
   bench::KernelSettings kernel_bench;
+  bench::SelftestSettings selftest;
 };
 
 CLI::App* add_command(CLI::App& app, Arguments& a, const std::string& name, const std::string& description) {
@@ -156,6 +158,18 @@ void define_explain(CLI::App& app, Arguments& a) {
   command->add_flag("--dot", a.explain.dot, "Print a Graphviz graph")->excludes("--json");
 }
 
+void define_selftest(CLI::App& app, Arguments& a) {
+  CLI::App* command = app.add_subcommand("selftest", "Check every kernel on this device, and time the main ones");
+  command->add_option("-d,--device", a.settings.device, "GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU");
+  command->add_option("--device-caps", a.settings.options.device_caps,
+                      "A JSON object that overrides the device's capabilities");
+  command->add_option("--filter", a.selftest.filters, "Only kernels whose name contains this")->delimiter(',');
+  command->add_option("--time-limit", a.selftest.seconds, "In seconds")
+      ->check(CLI::Range(1, 86400))
+      ->capture_default_str();
+  command->add_flag("--json", a.settings.json, "Print JSON");
+}
+
 void define_commands(CLI::App& app, Arguments& a) {
   app.require_subcommand(1);
   app.set_version_flag("--version", NIBBLE_VERSION);
@@ -186,6 +200,7 @@ void define_commands(CLI::App& app, Arguments& a) {
 
   define_explain(app, a);
   define_bench(app, a);
+  define_selftest(app, a);
   add_command(app, a, "tune", "Measure a model's kernel candidates on this device, and store the winners");
 }
 
@@ -202,6 +217,10 @@ std::vector<std::string> reversed_arguments(std::span<char*> given) {
 void execute(const std::string& command, Arguments& a) {
   if (command == "devices") return cli::list_devices(a.settings.json);
   if (command == "operations") return cli::list_operations();
+  if (command == "selftest") {
+    if (!bench::selftest(a.settings, a.selftest, NIBBLE_VERSION)) throw Error("the self-test did not pass");
+    return;
+  }
   Options& options = a.settings.options;
   if (!a.precision.empty()) options.precision = parse_precision(a.precision);
   if (!a.small_copies.empty()) options.small_copies = parse_small_copies(a.small_copies);
