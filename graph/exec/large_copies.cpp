@@ -19,11 +19,12 @@ constexpr std::size_t most_pinned_bytes = 64 * piece_bytes;
 
 std::size_t piece_count(std::size_t bytes) { return (bytes + piece_bytes - 1) / piece_bytes; }
 
-/// `to` is aligned to 16 bytes. The bus reads memory much faster than it reads another core's cache.
+/// It saves reading the target first, and the bus reads memory much faster than it reads a core's cache.
 void copy_past_the_caches(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = 0;
 #ifdef __SSE2__
-  for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
+  const bool aligned = reinterpret_cast<std::uintptr_t>(to) % sizeof(__m128i) == 0;
+  for (; aligned && done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
     _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
   _mm_sfence();
@@ -86,7 +87,9 @@ void LargeCopies::download(const ocl::Buffer& from, const Tensor& tensor) {
     stream_.queue().flush();
     for_each_piece(pinned.size(), [&](std::size_t offset, std::size_t bytes) {
       arrivals[offset / piece_bytes].wait();
-      std::memcpy(tensor.data() + first + offset, pinned.data() + offset, bytes);
+      std::byte* to = tensor.data() + first + offset;
+      if (total > piece_bytes) return copy_past_the_caches(to, pinned.data() + offset, bytes);
+      std::memcpy(to, pinned.data() + offset, bytes);
     });
   }
 }
