@@ -57,6 +57,8 @@ std::vector<Tiling> best_tilings(const DenseProduct& product, const DeviceCaps& 
   for (Tiling tiling : tile_shapes) {
     tiling.wgmma = device.wgmma;
     if (tiling.stages(device) < 2 || 2 * tiling.rows > device.max_group_size) continue;
+    // An output with its channels first is slow to write, and only more work-groups hide that.
+    if (product.positions > 0 && tiling.rows > 64) continue;
     // Each warp of a split tile has a counter.
     const std::int64_t most_groups =
         std::min(device.compute_units * tiling.resident, max_counters / (tiling.rows / 16));

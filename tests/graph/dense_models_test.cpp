@@ -101,7 +101,7 @@ TEST(DenseModels, DumpedTensorsAreF32) {
 
 TEST(DenseModels, OtherKernelsReadPackedFilters) {
   Options options = {};
-  options.device_caps = R"({"ptx": 80, "local_memory": 49152})";
+  options.device_caps = R"({"ptx": 80, "local_memory": 49152, "onednn": false})";
   options.force_kernel = {"reference"};
   const std::vector inputs{Random(1).tensor(f32, {2, 3, 5, 7}), Random(2).tensor(f32, {2, 40, 5, 7})};
   EXPECT_LT(relative_error(infer(convolutions(), inputs, options), infer(convolutions(), inputs, unfused())), 2e-6);
