@@ -109,7 +109,7 @@ TEST_F(Cli, ExplainNeedsOnlyADescriptionOfTheDevice) {
                   "OCL_ICD_VENDORS=" + quoted(scratch_folder()))
         .out;
   };
-  EXPECT_THAT(explain("--all"), AllOf(HasSubstr("* fc_tiled_subgroups"), HasSubstr("the row count is not known yet")));
+  EXPECT_THAT(explain("--all"), AllOf(HasSubstr("* fc_tiled_xmx"), HasSubstr("the row count is not known yet")));
   const Json node = Json::parse(explain("--shape x=1,192 --json")).at("inferences").at(0).at("nodes").at(0);
   EXPECT_EQ(node.at("kernel"), "fc_gemv_subgroups");
   EXPECT_EQ(node.at("weights_layout"), "os_iyx_osv16");
