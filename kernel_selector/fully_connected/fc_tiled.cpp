@@ -15,7 +15,7 @@ std::int64_t side(const DeviceCaps& device) {
 }
 
 Verdict accepts(const FullyConnected& /*fc*/, const DeviceCaps& device) {
-  return accept(holds_large_tiles(device) ? Priority::tuned : Priority::general);
+  return accept(device.block_reads && holds_large_tiles(device) ? Priority::tuned : Priority::general);
 }
 
 /// The time of the busiest compute unit, in sums. Staging a row or an output of a slab, and reading it back, takes
