@@ -87,8 +87,8 @@ bool is_pinned(const void* pointer) {
 
 CopyRoute route_small_copy(Direction direction, std::size_t bytes, bool pinned, const selector::DeviceCaps& device,
                            const std::function<bool()>& would_stall) {
-  // Measured on NVIDIA's driver: it sends uploads up to these sizes along with the commands, past the copy engine, and
-  // it is slow to report the end of a download into pageable memory.
+  // NVIDIA's driver sends small uploads along with the commands, past the copy engine, and it is slow to report the end
+  // of a download into pageable memory. The limits are estimates: docs/architecture.md has what was measured.
   const std::size_t most_inline_bytes = pinned ? (24 << 10) - 1 : 64 << 10;
   const bool nvidia = device.ptx > 0;
   if (nvidia && direction == Direction::upload && bytes <= most_inline_bytes) return CopyRoute::ordinary;
