@@ -166,7 +166,8 @@ KERNEL fc_subgroups(FC_ARGUMENTS) {
     ELEMENT(read, 4), ELEMENT(read, 5), ELEMENT(read, 6), ELEMENT(read, 7);                     \
   }
       READ(0)
-      READ(1) READ(2) READ(3) READ(4) READ(5) READ(6) READ(7)
+      READ(1)
+      READ(2) READ(3) READ(4) READ(5) READ(6) READ(7)
 #ifdef SUBNORMAL_CODES
           UNROLL
       for (int i = 0; i < OUTPUTS; ++i) unscaled[i] += unboosted(boosted[i], i % VECTOR, boost);
