@@ -165,11 +165,16 @@ KERNEL fc_subgroups(FC_ARGUMENTS) {
     ELEMENT(read, 0), ELEMENT(read, 1), ELEMENT(read, 2), ELEMENT(read, 3);                     \
     ELEMENT(read, 4), ELEMENT(read, 5), ELEMENT(read, 6), ELEMENT(read, 7);                     \
   }
-      READ(0)
-      READ(1)
-      READ(2) READ(3) READ(4) READ(5) READ(6) READ(7)
+      READ(0);
+      READ(1);
+      READ(2);
+      READ(3);
+      READ(4);
+      READ(5);
+      READ(6);
+      READ(7);
 #ifdef SUBNORMAL_CODES
-          UNROLL
+      UNROLL
       for (int i = 0; i < OUTPUTS; ++i) unscaled[i] += unboosted(boosted[i], i % VECTOR, boost);
 #endif
       if (step + 1 == SPAN / STEP) break;
