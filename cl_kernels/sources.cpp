@@ -8,18 +8,42 @@
 namespace nibble::kernels {
 namespace {
 
-void expand(std::string_view name, std::set<std::string_view>& included, std::string& result) {
+std::string_view text_of(std::string_view name) {
   const auto file = std::ranges::find(files(), name, &File::name);
   if (file == files().end()) fail("there is no kernel source {}", name);
-  if (!included.insert(file->name).second) return;
+  return file->text;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(text.size(), line.size() + 1));
+  return line;
+}
+
+/// A comment would swallow the rest of the macro.
+void append_macro_body(std::string_view text, std::string& result) {
+  while (!text.empty()) {
+    const std::string_view line = take_line(text);
+    result.append("\\\n").append(line.substr(0, line.find("//"))).push_back(' ');
+  }
+  result.push_back('\n');
+}
+
+void expand(std::string_view name, std::set<std::string, std::less<>>& included, std::string& result) {
+  if (!included.emplace(name).second) return;
   constexpr std::string_view directive = "#include \"";
-  for (std::string_view rest = file->text; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    if (line.starts_with(directive)) {
-      expand(line.substr(directive.size(), line.rfind('"') - directive.size()), included, result);
-    } else if (line != "#pragma once") {
-      result.append(line).push_back('\n');
+  for (std::string_view rest = text_of(name); !rest.empty();) {
+    const std::string_view line = take_line(rest);
+    const std::size_t at = line.starts_with('#') ? line.find(directive) : std::string_view::npos;
+    if (at == std::string_view::npos) {
+      if (line != "#pragma once") result.append(line).push_back('\n');
+      continue;
+    }
+    const std::string_view header = line.substr(at + directive.size(), line.rfind('"') - at - directive.size());
+    if (at == 0) {
+      expand(header, included, result);
+    } else {
+      append_macro_body(text_of(header), result.append(line.substr(0, at)));
     }
   }
 }
@@ -27,7 +51,7 @@ void expand(std::string_view name, std::set<std::string_view>& included, std::st
 }  // namespace
 
 std::string source(std::string_view name) {
-  std::set<std::string_view> included;
+  std::set<std::string, std::less<>> included;
   std::string result;
   expand(std::string(name) + ".cl", included, result);
   return result;

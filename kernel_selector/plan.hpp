@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -24,6 +25,11 @@ struct Arg {
     none,      ///< A null pointer.
     counters,  ///< `max_counters` uints that are 0 before and after every launch.
     value,     ///< `bytes`.
+    table,     ///< A buffer that holds `bytes`.
+    /// A buffer with the device's address of each input that `bytes` lists as uints, as ulongs. OpenCL does not promise
+    /// that buffers stay in place; NVIDIA's driver and CPU runtimes keep them there. Nothing keeps one from being freed
+    /// while the launch runs, as an argument would.
+    addresses,
   };
 
   Kind kind = Kind::none;
@@ -35,6 +41,10 @@ struct Arg {
   static Arg scratch(std::size_t index) { return {Kind::scratch, index}; }
   static Arg none() { return {}; }
   static Arg counters() { return {Kind::counters}; }
+  static Arg table(std::span<const std::uint32_t> words, Kind kind = Kind::table) {
+    return {kind, 0, std::string(reinterpret_cast<const char*>(words.data()), words.size_bytes())};
+  }
+  static Arg addresses(std::span<const std::uint32_t> inputs) { return table(inputs, Kind::addresses); }
   static Arg int32(std::int64_t number) { return value(static_cast<std::int32_t>(number)); }
   static Arg int64(std::int64_t number) { return value(number); }
 
@@ -61,6 +71,10 @@ class Defines {
   }
   /// Defines `name` only if `condition` holds.
   Defines& flag(std::string_view name, bool condition) { return condition ? integer(name, 1) : *this; }
+  Defines& append(const Defines& others) {
+    text_ += others.text_;
+    return *this;
+  }
 
   const std::string& str() const { return text_; }
 

@@ -1,5 +1,7 @@
 #include "graph/ocl/stream.hpp"
 
+#include <algorithm>
+#include <cstring>
 #include <deque>
 
 namespace nibble::ocl {
@@ -14,6 +16,17 @@ const Buffer* entry(const std::vector<const Buffer*>& buffers, std::size_t index
 }  // namespace
 
 void Stream::Bound::enqueue(Queue& queue, Event* event) {
+  for (Bound& filler : fillers_) {
+    if (filler.is_stale()) filler.launch(queue, nullptr);
+  }
+  launch(queue, event);
+}
+
+bool Stream::Bound::is_stale() const {
+  return std::ranges::any_of(pointers_, [](const Pointer& pointer) { return pointer.id != pointer.buffer->id(); });
+}
+
+void Stream::Bound::launch(Queue& queue, Event* event) {
   for (Pointer& pointer : pointers_) {
     if (pointer.id == pointer.buffer->id()) continue;
     kernel_->set(pointer.index, *pointer.buffer);
@@ -29,7 +42,9 @@ Stream::Stream(std::shared_ptr<const Runtime> runtime, const std::optional<Queue
   queue_.fill(counters_, 0);
 }
 
-Stream::~Stream() {
+Stream::~Stream() { wait_quietly(); }
+
+void Stream::wait_quietly() {
   try {
     finish();
   } catch (const Error&) {
@@ -47,6 +62,23 @@ const Buffer* Stream::buffer_for(const Arg& arg, const Bindings& bindings) const
   }
 }
 
+const Buffer& Stream::make_table(const Arg& arg, const Bindings& bindings, Bound& bound) {
+  const Tensor words(DataType::u32, {std::ssize(arg.bytes) / 4});
+  std::memcpy(words.data(), arg.bytes.data(), arg.bytes.size());
+  if (arg.kind == Arg::Kind::table) return bound.tables_.emplace_back(upload(words));
+  const std::span listed(words.data<std::uint32_t>(), words.get_size());
+  constexpr std::size_t batch = 16;
+  const Buffer& table = bound.tables_.emplace_back(runtime_->allocate(8 * (listed.size() + batch)));
+  for (std::size_t first = 0; first < listed.size(); first += batch) {
+    selector::Launch launch("store_addresses", runtime_->caps(), selector::Tier::portable, 1);
+    launch.args = {Arg::output(), Arg::int32(static_cast<std::int64_t>(first))};
+    for (std::size_t i = first; i < first + batch; ++i)
+      launch.args.push_back(i < listed.size() ? Arg::input(listed[i]) : Arg::none());
+    bound.fillers_.emplace_back(bind(launch, {bindings.inputs, {&table}})).launch(queue_, nullptr);
+  }
+  return table;
+}
+
 Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindings) {
   Bound bound;
   bound.program_ = runtime_->program(launch);
@@ -60,7 +92,8 @@ Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindi
     if (arg.kind == Arg::Kind::value) {
       kernel.set(i, arg.bytes);
     } else {
-      const Buffer* buffer = buffer_for(arg, bindings);
+      const bool is_table = arg.kind == Arg::Kind::table || arg.kind == Arg::Kind::addresses;
+      const Buffer* buffer = is_table ? &make_table(arg, bindings, bound) : buffer_for(arg, bindings);
       kernel.set(i, buffer != nullptr ? *buffer : Buffer{});
       if (buffer != nullptr) bound.pointers_.push_back({i, buffer, buffer->id()});
     }
@@ -69,6 +102,9 @@ Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindi
 }
 
 void Stream::recycle(Bound bound) {
+  // A launch that is still queued does not keep the buffers whose addresses it has.
+  if (!bound.fillers_.empty()) wait_quietly();
+  for (Bound& filler : bound.fillers_) recycle(std::move(filler));
   idle_kernels_.emplace(bound.program_.handle.get(), std::pair(bound.program_, std::move(*bound.kernel_)));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <utility>
 #include <vector>
@@ -31,11 +32,17 @@ class Stream {
       std::uint64_t id;
     };
 
+    void launch(Queue& queue, Event* event);
+    bool is_stale() const;
+
     Program program_;
     std::optional<Kernel> kernel_;
     std::array<std::int64_t, 3> groups_{};
     std::int64_t group_size_ = 0;
     std::vector<Pointer> pointers_;
+    /// For its tables: the buffers, and the launches that fill in addresses whenever a buffer has been replaced.
+    std::list<Buffer> tables_;
+    std::vector<Bound> fillers_;
   };
 
   /// It makes a queue of its own unless it is given one to share.
@@ -76,6 +83,8 @@ class Stream {
     Event free_after;
   };
 
+  void wait_quietly();
+  const Buffer& make_table(const selector::Arg& arg, const Bindings& bindings, Bound& bound);
   CopyRoute route_for(Direction direction, const Tensor& tensor);
   /// Null if all is in use.
   Staging* free_staging();
