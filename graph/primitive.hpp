@@ -93,6 +93,10 @@ class Primitive {
   };
   virtual Use use_of(std::size_t /*input*/) const { return Use::data; }
 
+  /// Whether this input may be rows that an earlier node of the same region gives. A primitive that says so of its
+  /// first input must select with one of selector::Decoder::Params.
+  virtual bool takes_rows(std::size_t /*input*/) const { return false; }
+
   virtual Needs needs() const { return {}; }
 
   /// Whether the output is the first input's elements in the same order, so that nothing needs to run.

@@ -9,8 +9,9 @@ namespace nibble::selector {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceCaps, name, platform, driver, gpu, compute_units, max_group_size, local_memory,
                                    global_memory, max_allocation, cache_size, vector_width, unified_memory, fp16,
                                    subgroup_size, subgroup_language, required_subgroup_size, block_reads, ptx,
-                                   bulk_local_memory, wgmma, ptx_emulated, host_visible_memory, onednn, lane_registers,
-                                   atomics_language, subgroups_by_shfl, xmx, xmx_emulated, xmx_fault)
+                                   bulk_local_memory, extended_local_memory, wgmma, ptx_emulated, host_visible_memory,
+                                   onednn, lane_registers, atomics_language, subgroups_by_shfl, xmx, xmx_emulated,
+                                   xmx_fault)
 
 std::string_view to_string(Tier tier) {
   return tier == Tier::ptx ? "ptx" : tier == Tier::subgroups ? "subgroups" : "portable";

@@ -53,6 +53,8 @@ struct DeviceCaps {
   std::int64_t ptx = 0;
   /// The local memory of a kernel that fills it by `cp.async.bulk`, which is more than OpenCL reports; 0 without those.
   std::int64_t bulk_local_memory = 0;
+  /// The local memory of a kernel that fills it by `cp.async`, if a probe finds that to be more than OpenCL reports.
+  std::int64_t extended_local_memory = 0;
   /// Programs can be rebuilt for sm_90a, whose `wgmma` instructions drive Hopper's tensor cores at their full rate.
   bool wgmma = false;
   /// Runs the ptx tier on Intel-style sub-groups of 32 lanes, slowly, to test its kernels without that GPU.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,6 +44,8 @@ struct Selection {
   /// The winner serves this node together with others.
   bool stacked = false;
   bool forced = false;
+  /// What was asked about, as a shared pointer to const Params.
+  std::any params = {};
 
   const Candidate& winner() const { return candidates.front(); }
   Knobs knobs() const;
@@ -79,7 +82,9 @@ Selection select(const Params& given, const Context& context) {
   }
   std::string key;
   if constexpr (requires { tuning_key(*params); }) key = tuning_key(*params);
-  return rank(std::move(candidates), std::move(key), context);
+  Selection selection = rank(std::move(candidates), std::move(key), context);
+  selection.params = params;
+  return selection;
 }
 
 }  // namespace nibble::selector

@@ -120,10 +120,10 @@ typedef struct {
   Values values;
 } Walk;
 
-// The tile with the new row can be loaded only once that is written; the others load behind the queries' rotation.
+// A tile with a new row can be loaded only once that is written; the others load behind the queries' rotation.
 INLINE bool loads_early(const Head* h, const Walk* walk) {
 #ifdef APPENDS
-  return walk->first + 16 < h->keys;
+  return walk->first + 16 <= h->past - h->earlier;
 #else
   return true;
 #endif
@@ -136,17 +136,20 @@ INLINE void load_first_tile(const Head* h, Walk* walk, bool early) {
   load_keys(&walk->keys, h, page, walk->first, walk->end), load_values(&walk->values, h, page, walk->first, walk->end);
 }
 
-// The whole work-group turns its queries into f16, and appends the new row if that is among its keys.
+// The whole work-group turns its queries into f16, and appends the new rows if any is among its keys.
 INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memory) {
 #ifdef APPENDS
-  const int jobs = QUERY_ROWS + (walk->end == h->keys && h->keys > 0 ? 2 : 0);
+  const int jobs = QUERY_ROWS + (walk->end > h->past - h->earlier && h->keys > 0 ? 2 * (h->earlier + 1) : 0);
 #else
   const int jobs = QUERY_ROWS;
 #endif
   KEEP_LOOP
   for (int r = subgroup_index(); r < jobs; r += SUBGROUPS) {
     if (r >= QUERY_ROWS) {
-      append_row(h, 0, r > QUERY_ROWS);
+      const int back = h->earlier > 0 ? (r - QUERY_ROWS) / 2 : 0;
+      Head own = *h;
+      own.geometry.rotation.start += (back - rows_back(h, back)) * h->geometry.rotation.token;
+      append_row(&own, -back, (r - QUERY_ROWS) % 2);
     } else {
       float elements[LANE_ELEMENTS], scale;
       load_query(h, min(walk->group_row + r, last_row_of(h)), elements);

@@ -1,104 +1,117 @@
-// One token through LAYERS decoder layers in one launch, with one work-group a compute unit.
+// Takes ROWS rows through a region's list of stages (stages.h) in one launch, with one work-group a compute unit.
 //
-// Between launches memory is idle. Here weights are always on their way (weight_ring.h), and results pass
-// between work-groups through `exchange` (exchange.h), which decoder_begin has readied. A layer is a chain in which
-// every step reads all that the step before wrote, so each word can serve all layers.
+// Between launches memory is idle. Here weights are always on their way (weight_ring.h), and results pass between
+// work-groups through `exchange` (exchange.h), which decoder_begin has readied. The kernel is built with just the types
+// and kinds of stage that occur.
 //
-// `clocks` gets the time at the start and after each of a layer's five nodes, for profiles.
-#include "decoder_attention.h"
-#include "decoder_product.h"
+// `clocks` gets, for profiles, the times at which the last work-group started, and finished each stage.
+#include "common.h"
 
-#define LAYER_ARGUMENTS(i)                                                                                           \
-  global const uchar *qkv##i, global const uchar *o##i, global const uchar *gate_up##i, global const uchar *down##i, \
-      global const float *qkv_bias##i, global const float *o_bias##i, global const float *gate_up_bias##i,           \
-      global const float *down_bias##i, global const float *gamma##i, global const float *mlp_gamma##i,              \
-      global const float *q_gamma##i, global const float *k_gamma##i, global Cached *k_cache##i,                     \
-      global Cached *v_cache##i,
+#if INLINE_PTX && ROWS > 2
+// What follows from an item's number alone would be computed once for all stages, and take registers throughout,
+// which several rows cannot spare.
+INLINE uint item_number(void) {
+  uint number;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+  return number % GROUP_SIZE;
+}
+#define get_local_id(axis) item_number()
+#endif
 
-#define KEEP_LAYER(i)                                                          \
-  layers[i] = (Layer){{qkv##i, o##i, gate_up##i, down##i},                     \
-                      {qkv_bias##i, o_bias##i, gate_up_bias##i, down_bias##i}, \
-                      {gamma##i, mlp_gamma##i},                                \
-                      q_gamma##i,                                              \
-                      k_gamma##i,                                              \
-                      k_cache##i,                                              \
-                      v_cache##i};
+#include "mma.h"
+
+#ifdef PTX_EMULATED
+// Unrolled and inlined, this takes a CPU's compiler minutes.
+#undef UNROLL
+#undef INLINE
+#define UNROLL KEEP_LOOP
+#define INLINE EMULATED
+#endif
+
+#include "attention_stage.h"
+#include "expert_stages.h"
+#include "fixed_point.h"
+#include "producer.h"
+#include "row_stages.h"
+#include "tf32_product.h"
+
+// clang-format off
+#define PRODUCT_STAGE_CODE(KIND, M) #include "product_stage.h"
+// clang-format on
+#define DEFINE_PRODUCT(KIND) PRODUCT_STAGE_CODE(KIND, (matrices + KIND))
+FOR_PRODUCTS(DEFINE_PRODUCT)
 
 typedef union {
   ProductMemory product;
   SplitMemory split;
+  float warp_sums[SUBGROUPS];
 } Memory;
 
-INLINE void note_time(Residents residents, global uint* clocks, int index) {
-  if (residents.rank != 0 || get_local_id(0) != 0) return;
+// In nanoseconds, the same on all compute units.
+INLINE void note_time(global uint* clocks, int index) {
   uint time = index;
 #if INLINE_PTX
-  asm volatile("mov.u32 %0, %%clock;" : "=r"(time));
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(time));
 #endif
-  clocks[index] = time;
+  atomic_max(clocks + index, time);
 }
 
-// A layer's small vectors would otherwise come from memory just when they are needed.
-INLINE void prefetch_vectors(local const Layer* buffers) {
-  UNROLL
-  for (int i = 0; i < 4; ++i) {
-    if (buffers->biases[i]) prefetch_bulk(buffers->biases[i], 64 * matrices[i].tiles);
-  }
-  prefetch_bulk(buffers->gammas[0], 4 * HIDDEN), prefetch_bulk(buffers->gammas[1], 4 * HIDDEN);
-}
+#define RUN_PRODUCT(KIND) \
+  case KIND: run_product_##KIND(stage, index, place, &ring, &position, &routing, &memory.product); break;
 
-#if INLINE_PTX
-INLINE void run_producer(local Ring* ring, local const Layer* layers, Residents residents) {
-  RingPosition position = {0, 0};
-  KEEP_LOOP
-  for (int layer = 0; layer < LAYERS; ++layer) {
-    if (residents.rank == residents.size - 1) prefetch_vectors(layers + layer);
-    UNROLL
-    for (int which = 0; which < 4; ++which)
-      produce_weights(ring, &position, 4 * layer + which, layers[layer].weights[which], matrices[which], residents);
-  }
-}
-#endif
-
-// Attention counts as done when the next product has its input. The first work-group has a job in every product.
-#define RUN_PRODUCT(which)                                                                                \
-  if (await_input(which, layer, layers + layer, exchange, residents, &memory.product)) {                  \
-    if (which == ATTENTION_OUTPUT) note_time(residents, clocks, 5 * layer + 2);                           \
-    run_product(which, layer, layers + layer, exchange, y, residents, &ring, &position, &memory.product); \
-    note_time(residents, clocks, 5 * layer + (which == QKV ? 1 : which + 2));                             \
-  }
-
-KERNEL decoder_persistent_mma(FOR_LAYERS(LAYER_ARGUMENTS) global const int* step, global const float* cosines,
-                              global const float* sines, global float* exchange, global float* y, global uint* clocks) {
+// The exchange starts with the roll and the stages' counts. The stages name `y` and the `held` inputs by address. As
+// arguments, the driver keeps them until the launch has ended.
+KERNEL decoder_persistent_mma(global const Stage* stages, int count, global const int* step, global uint* exchange,
+                              global uint* clocks, global void* y, global void* held_0, global void* held_1,
+                              global void* held_2, global void* held_3, global void* held_4, global void* held_5,
+                              global void* held_6, global void* held_7) {
   local Ring ring;
   local Memory memory;
-  local Layer layers[LAYERS];
+  local Routing routing;
+  local RowKeys row_keys[ATTENTION_KIND_COUNT][ROWS];
   local Residents answer;
-  // Not in registers, of which the products and attention need all.
-  local Sequence sequence;
-  if (get_local_id(0) == 128) sequence = sequence_at(step, 0);
-  if (get_local_id(0) == 0) answer = answer_roll_call((global uint*)exchange);
-  if (get_local_id(0) == 32) {
-    FOR_LAYERS(KEEP_LAYER)
-  }
-  if (get_local_id(0) == 96) ring.begun = 0;
-  if (subgroup_index() == 2 && subgroup_lane() < SLOTS) init_slot(&ring, subgroup_lane());
+  global uint* finished = exchange + ROLL_WORDS;
+  Stage next = stages[subgroup_lane()];
+  if (get_local_id(0) == 0) answer = answer_roll_call(exchange);
+  if (get_local_id(0) == 32) ring.begun = routing.count = 0, note_time(clocks, 0);
+  if (subgroup_index() == 1) init_round(&ring, subgroup_lane());
+  for (int kind = subgroup_index() - 2; kind >= 0 && kind < ATTENTION_KIND_COUNT; kind += GROUP_SIZE / 32 - 2)
+    share_slots(attention_kinds + kind, step, row_keys[kind]);
   barrier(CLK_LOCAL_MEM_FENCE);
   const Residents residents = answer;
   if (residents.rank >= residents.size) return;
 
 #if INLINE_PTX
-  if (get_local_id(0) == WORKERS) run_producer(&ring, layers, residents);
-  if (get_local_id(0) >= WORKERS) return;
+  // The shuffle shows the compiler that a warp's lanes agree.
+  if (subgroup_get(subgroup_index(), 0) == SUBGROUPS) {
+    run_producer(&ring, &routing, stages, count, residents);
+    return;
+  }
 #endif
   RingPosition position = {0, 0};
-  note_time(residents, clocks, 0);
+  uint seen = residents.size;
   KEEP_LOOP
-  for (int layer = 0; layer < LAYERS; ++layer) {
-    RUN_PRODUCT(QKV)
-    run_attention(layer, residents, (Token){step, cosines, sines, sequence}, layers + layer, exchange, &memory.split);
-    RUN_PRODUCT(ATTENTION_OUTPUT)
-    RUN_PRODUCT(GATE_UP)
-    RUN_PRODUCT(DOWN)
+  for (int index = 0; index < count; ++index) {
+    const Stage stage = next;
+    await_stragglers(finished, index, residents, seen);
+    next = stages[32 * (index + 1) + subgroup_lane()], seen = look_back(finished, index + 1, residents);
+    const Residents place = place_in(stage, residents);
+    switch (type_of(stage)) {
+      case PRODUCT_STAGE:
+        switch (kind_of(stage)) { FOR_PRODUCTS(RUN_PRODUCT) }
+        break;
+      case ATTENTION_STAGE: run_attention(stage, place, step, row_keys[kind_of(stage)], &memory.split); break;
+#ifdef NORM_KINDS
+      case NORM_STAGE: run_norm(stage, place, memory.warp_sums); break;
+#endif
+#ifdef ELTWISE_KINDS
+      case ELTWISE_STAGE: run_eltwise(stage, place); break;
+#endif
+#ifdef EXPERTS
+      case ROUTING_STAGE: run_routing(stage, index, place, &routing, &ring.begun); break;
+      case COMBINE_STAGE: run_combine(stage, place, &routing); break;
+#endif
+    }
+    if (get_local_id(0) == WORKERS - 1) atomic_inc(finished + index), note_time(clocks, index + 1);
   }
 }

@@ -1,7 +1,13 @@
 // TMA: copies from global to local memory that one lane starts and no lane carries out (compute capability 9.0), and
 // the mbarriers that report their end. Addresses and sizes are multiples of 16 bytes.
+//
+// With BULK_COPIES as 0, only what compute capability 8.0 has may be used: the mbarriers without their bytes.
 #pragma once
 #include "watchdog.h"
+
+#ifndef BULK_COPIES
+#define BULK_COPIES 1
+#endif
 
 // Completes a phase once its arrivals, and the bytes that they expect, have come. Its phases are 0 and 1 in turn.
 typedef ulong Mbarrier;
@@ -10,10 +16,28 @@ typedef ulong Mbarrier;
 
 #define LOCAL_ADDRESS(p) "r"((uint)(size_t)(p))
 
+#if BULK_COPIES
+#define POLL_MBARRIER "mbarrier.try_wait.parity.shared::cta.b64"
+#define MOST_POLLS MOST_TRIPS
+#else
+// This one returns at once.
+#define POLL_MBARRIER "mbarrier.test_wait.parity.shared::cta.b64"
+#define MOST_POLLS (64 * MOST_TRIPS)
+#endif
+
 INLINE void mbarrier_init(local Mbarrier* mbarrier, uint arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\nfence.proxy.async.shared::cta;" ::LOCAL_ADDRESS(mbarrier),
-               "r"(arrivals)
-               : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::LOCAL_ADDRESS(mbarrier), "r"(arrivals) : "memory");
+#if BULK_COPIES
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+// True in one lane of the warp. Unlike a test of the lane's number it shows the compiler that, which shortens bulk
+// copies.
+INLINE bool is_elected(void) {
+  uint elected;
+  asm volatile("{.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
 }
 
 INLINE void mbarrier_arrive(local Mbarrier* mbarrier) {
@@ -58,13 +82,12 @@ INLINE void mbarrier_arrive_after_copies(local Mbarrier* mbarrier) {
 
 // The watchdog's loop is written out, since around count_trip the compiler makes one that slows the decoder by 0.7%.
 INLINE void mbarrier_wait(local Mbarrier* mbarrier, uint phase) {
-  asm volatile(
-      "{.reg .pred p;\n.reg .u32 n;\nmbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n@p bra done;\nmov.u32 n, "
-      "0;\n"
-      "again: add.u32 n, n, 1;\nsetp.eq.u32 p, n, %2;\n@p trap;\n"
-      "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n@!p bra again;\ndone:}" ::LOCAL_ADDRESS(mbarrier),
-      "r"(phase), "n"(MOST_TRIPS)
-      : "memory");
+  asm volatile("{.reg .pred p;\n.reg .u32 n;\n" POLL_MBARRIER
+               " p, [%0], %1;\n@p bra done;\nmov.u32 n, 0;\n"
+               "again: add.u32 n, n, 1;\nsetp.eq.u32 p, n, %2;\n@p trap;\n" POLL_MBARRIER
+               " p, [%0], %1;\n@!p bra again;\ndone:}" ::LOCAL_ADDRESS(mbarrier),
+               "r"(phase), "n"(MOST_POLLS)
+               : "memory");
 }
 
 // For a warp with a wgmma in flight: the watchdog's way out would make the compiler run those one at a time.
@@ -84,6 +107,7 @@ INLINE void prefetch_bulk(global const void* from, uint bytes) {
 #else
 
 INLINE void mbarrier_init(local Mbarrier* mbarrier, uint arrivals) {}
+INLINE bool is_elected(void) { return get_sub_group_local_id() == 0; }
 INLINE void mbarrier_arrive_expect_tx(local Mbarrier* mbarrier, uint bytes) {}
 INLINE void copy_bulk(local void* to, global const void* from, uint bytes, local Mbarrier* mbarrier) {
   for (uint i = 0; i < bytes / 4; ++i) ((local uint*)to)[i] = ((global const uint*)from)[i];

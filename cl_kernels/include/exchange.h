@@ -5,7 +5,7 @@
 //
 // A float travels through global memory with a tag in its lowest bit, and its readers load it until the tag is the one
 // they expect. That is one trip to memory, where a barrier and a load would be three. Successive values of a word take
-// turns at the tags 0 and 1, so the next must depend on something that each reader of the last wrote after reading it.
+// turns at the tags 0 and 1, so all readers of one must be done before the next is written.
 #pragma once
 #include "handover.h"
 #include "watchdog.h"
@@ -32,38 +32,71 @@ INLINE Residents answer_roll_call(global uint* roll) {
   return residents;
 }
 
-INLINE uint tagged(float x, uint tag) { return (as_uint(x) & ~1u) | tag; }
-INLINE void send(global float* to, float x, uint tag) { publish((global uint*)to, tagged(x, tag)); }
-INLINE void send4(global float* to, float4 x, uint tag) { publish4((global uint*)to, (as_uint4(x) & ~1u) | tag); }
+// Floats that pass between work-groups. With a mask and a tag of 0 they are plain floats, for which nobody waits.
+typedef struct {
+  global float* at;
+  uint tag, mask;
+} Channel;
 
-INLINE bool has_tag(float4 x, uint tag) {
-  const uint4 wrong = as_uint4(x) ^ tag;
-  return ((wrong.x | wrong.y | wrong.z | wrong.w) & 1) == 0;
+INLINE void send_to(Channel to, int index, float x) {
+  publish((global uint*)to.at + index, (as_uint(x) & ~to.mask) | to.tag);
 }
 
-// The count is a constant only after inlining, which is too late for a loop that is to keep arrays in registers.
+INLINE void send4_to(Channel to, int index, float4 x) {
+  publish4((global uint*)to.at + index, (as_uint4(x) & ~to.mask) | to.tag);
+}
+
+INLINE uint look_at(Channel from, int index) { return observe((global uint*)from.at + index); }
+
+// `seen` is what an earlier look at the word gave.
+INLINE float word_from(Channel from, int index, uint seen) {
+  for (uint trips = 0; (seen ^ from.tag) & from.mask; count_trip(&trips)) seen = look_at(from, index);
+  return as_float(seen & ~from.mask);
+}
+
+INLINE bool is_late(Channel from, float4 x) {
+  const uint4 wrong = as_uint4(x) ^ from.tag;
+  return (wrong.x | wrong.y | wrong.z | wrong.w) & from.mask;
+}
+
+INLINE float4 untagged(Channel from, float4 x) { return as_float4(as_uint4(x) & ~from.mask); }
+
+// Waits for `count` vectors at once, and leaves their tags on. Only those that have not come are loaded again. It is a
+// macro since a count that is constant only after inlining does not keep the array in registers.
+#define RECEIVE(values, count, from, i, index) RECEIVE_IF(true, values, count, from, i, index)
+// One that is not `wanted` is 0, but for its tag.
+#define RECEIVE_IF(wanted, values, count, from, i, index)                                  \
+  do {                                                                                     \
+    UNROLL                                                                                 \
+    for (int i = 0; i < (count); ++i)                                                      \
+      (values)[i] = (wanted) ? observe_float4((from).at + (index)) : as_float((from).tag); \
+    for (uint trips = 0;; count_trip(&trips)) {                                            \
+      bool waiting = false;                                                                \
+      UNROLL                                                                               \
+      for (int i = 0; i < (count); ++i) waiting |= is_late(from, (values)[i]);             \
+      if (!waiting) break;                                                                 \
+      UNROLL                                                                               \
+      for (int i = 0; i < (count); ++i) {                                                  \
+        if (is_late(from, (values)[i])) (values)[i] = observe_float4((from).at + (index)); \
+      }                                                                                    \
+    }                                                                                      \
+  } while (0)
+
+// The functions of release 0.1.0, for kernels written against it.
 #define MOST_VECTORS 10
 #define FOR_VECTORS(i, count)            \
   UNROLL                                 \
   for (int i = 0; i < MOST_VECTORS; ++i) \
     if (i < (count))
-
-// Waits for `count` vectors at once. Only those that have not come are loaded again.
-INLINE void receive(float4* values, global float* from, const int* offsets, int count, uint tag) {
-  FOR_VECTORS(i, count) values[i] = observe_float4(from + offsets[i]);
-  for (uint trips = 0;; count_trip(&trips)) {
-    bool waiting = false;
-    FOR_VECTORS(i, count) waiting |= !has_tag(values[i], tag);
-    if (!waiting) break;
-    FOR_VECTORS(i, count) {
-      if (!has_tag(values[i], tag)) values[i] = observe_float4(from + offsets[i]);
-    }
-  }
-  FOR_VECTORS(i, count) values[i] = as_float4(as_uint4(values[i]) & ~1u);
-}
-
-// `seen` is what an earlier load of the word gave.
+INLINE uint tagged(float x, uint tag) { return (as_uint(x) & ~1u) | tag; }
+INLINE bool has_tag(float4 x, uint tag) { return !is_late((Channel){0, tag, 1}, x); }
+INLINE void send(global float* to, float x, uint tag) { send_to((Channel){to, tag, 1}, 0, x); }
+INLINE void send4(global float* to, float4 x, uint tag) { send4_to((Channel){to, tag, 1}, 0, x); }
 INLINE float receive_word(global float* from, uint seen, uint tag) {
-  for (uint trips = 0; (seen & 1) != tag; count_trip(&trips)) seen = observe((global uint*)from);
-  return as_float(seen & ~1u);
+  return word_from((Channel){from, tag, 1}, 0, seen);
+}
+INLINE void receive(float4* values, global float* from, const int* offsets, int count, uint tag) {
+  const Channel channel = {from, tag, 1};
+  RECEIVE(values, count, channel, i, offsets[i]);
+  FOR_VECTORS(i, count) values[i] = untagged(channel, values[i]);
 }

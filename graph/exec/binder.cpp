@@ -76,10 +76,10 @@ void Binder::compute(Task given) {
   const Node& node = *task.node;
   const bool stacked = task.choice && task.choice->selection.stacked;
   const std::vector<const Node*> alone{&node};
-  const std::vector<const Node*>& served = stacked ? program_.stack_of(node)->nodes : alone;
+  const std::vector<const Node*>& served = stacked ? program_.region_of(node)->nodes : alone;
   if (&node != served.back()) {
     static const ocl::Buffer nowhere;
-    attach(node, all_slots_.emplace_back(Slot{&nowhere}));
+    for (std::size_t port = 0; port < node.types.size(); ++port) attach(node, all_slots_.emplace_back(Slot{&nowhere}));
     return;
   }
   for (const Node* each : served) add_inputs(task, *each);
@@ -89,9 +89,10 @@ void Binder::compute(Task given) {
       attach(node, *taken.emplace_back(&take(byte_size(type, task.shape))));
       task.outputs.push_back(taken.back()->buffer);
     }
-    // The clocks, which nothing may overwrite before a profile is read.
+    // The trace, which nothing may overwrite before a profile is read.
     if (stacked)
-      task.outputs.push_back(&recording_.buffers.emplace_back(stream_.runtime().allocate(4 * (served.size() + 1))));
+      task.outputs.push_back(&recording_.buffers.emplace_back(
+          stream_.runtime().allocate(static_cast<std::size_t>(task.choice->trace_bytes))));
     if (task.choice) {
       ocl::Bindings bindings{task.inputs, task.outputs};
       for (const std::int64_t bytes : task.choice->plan.scratch_bytes)

@@ -10,6 +10,8 @@ struct Choice {
   selector::Plan plan;
   /// The plan is known to build. Until then the winner may still give way.
   bool built = false;
+  /// Of a region's second output.
+  std::int64_t trace_bytes = 0;
 };
 
 /// Choices of one program, in the order of its nodes.

@@ -56,22 +56,22 @@ selector::Plan build_winner(selector::Selection& selection, const ocl::Runtime& 
 
 void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtime& runtime) {
   build_in_parallel(choices, runtime);
-  std::map<const LayerStack*, std::string> failed_stacks;
+  std::map<const Region*, std::string> failed_regions;
   for (const auto& [node, choice] : choices) {
     if (!choice->selection.stacked) continue;
-    if (const auto reason = build_failure(choice->plan, runtime)) failed_stacks[program.stack_of(*node)] = *reason;
+    if (const auto reason = build_failure(choice->plan, runtime)) failed_regions[program.region_of(*node)] = *reason;
   }
   for (const auto& [node, choice] : choices) {
     try {
-      if (choice->selection.stacked && failed_stacks.contains(program.stack_of(*node))) {
-        give_way(choice->selection, failed_stacks.at(program.stack_of(*node)));
+      if (choice->selection.stacked && failed_regions.contains(program.region_of(*node))) {
+        give_way(choice->selection, failed_regions.at(program.region_of(*node)));
         choice->plan = choice->selection.plan();
       }
       settle(choice->selection, choice->plan, runtime);
     } catch (const Error&) {
       rethrow_for(*node);
     }
-    // A stack's nodes are settled together, so none of them may be left out of a later call.
+    // A region's nodes are settled together, so none of them may be left out of a later call.
     choice->built = !choice->selection.stacked;
   }
 }

@@ -12,7 +12,7 @@ void settle(selector::Selection& selection, selector::Plan& plan, const ocl::Run
 /// Returns the settled plan.
 selector::Plan build_winner(selector::Selection& selection, const ocl::Runtime& runtime);
 
-/// The same for many nodes, in parallel. The nodes of a layer stack give way together.
+/// The same for many nodes, in parallel. The nodes of a region give way together.
 void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtime& runtime);
 
 }  // namespace nibble::graph

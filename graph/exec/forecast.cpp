@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "graph/evaluation.hpp"
 #include "graph/exec/observers.hpp"
+#include "graph/exec/region_offer.hpp"
 #include "graph/primitives/shapes.hpp"
 
 namespace nibble::graph {
@@ -54,6 +55,12 @@ Forecast walk(const Program& program, Evaluation* evaluation) {
     all.push_back({&program, {node, in, shape, choice}, planned, {own.begin(), own.end()}});
     own = {all.size() - 1};
   }
+  std::vector<Task*> tasks;
+  for (Foreseen& node : all) {
+    if (node.program == &program) tasks.push_back(&node.task);
+  }
+  offer_regions(program, tasks,
+                [](const Task& task) { return is_concrete(*task.node->primitive, task.operands, task.shape); });
   return all;
 }
 

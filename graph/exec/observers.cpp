@@ -14,9 +14,11 @@ void share_time(std::vector<ProfilingInfo>& entries, const std::vector<std::size
                 const std::uint32_t* clocks) {
   const double start = entries[served.back()].start_us;
   const double tick = entries[served.back()].duration_us / std::max(1U, clocks[served.size()] - clocks[0]);
+  // Each work-group reads the clock as it finishes a node, so the last one's readings never fall, unless the clock
+  // wraps.
   for (std::size_t i = 0; i < served.size(); ++i) {
     entries[served[i]].start_us = start + tick * (clocks[i] - clocks[0]);
-    entries[served[i]].duration_us = tick * (clocks[i + 1] - clocks[i]);
+    entries[served[i]].duration_us = tick * std::max(0, static_cast<std::int32_t>(clocks[i + 1] - clocks[i]));
   }
 }
 

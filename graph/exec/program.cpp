@@ -14,10 +14,19 @@
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/sources.hpp"
 #include "kernel_selector/catalogue.hpp"
+#include "kernel_selector/decoder/decoder.hpp"
 
 namespace nibble::graph {
 
+namespace {
+
 using Source = Needs::Source;
+
+bool serves_regions(const std::string& name) {
+  return std::ranges::any_of(kernels(selector::Decoder{}), [&](const auto* kernel) { return kernel->name == name; });
+}
+
+}  // namespace
 
 std::size_t find_port(std::span<const Port> ports, std::string_view name, std::string_view what) {
   std::vector<std::string> known;
@@ -58,12 +67,16 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
     can_replay_ &= !placement(*node).is_read_back() && !node->primitive->needs().shapes_from_data;
   }
   compile_bodies();
-  stacks_ = find_layer_stacks(nodes_, is_body ? std::vector<std::string>{} : forced_everywhere_);
-  stack_of_.resize(nodes_.size());
-  for (const LayerStack& stack : stacks_) {
-    for (const Node* node : stack.nodes) stack_of_[node->index] = &stack;
+  regions_ = find_regions(graph_, placements_);
+  region_of_.resize(nodes_.size());
+  for (const Region& region : regions_) {
+    for (const Node* node : region.nodes) region_of_[node->index] = &region;
   }
 
+  for (const std::string& kernel : forced_everywhere_) {
+    if (!is_body && regions_.empty() && serves_regions(kernel) && kernel != selector::Decoder::separate)
+      fail("the forced kernel {} cannot serve this model: it has no fused decoder layer", kernel);
+  }
   for (const auto& [name, kernel] : forced_by_node_) {
     if (!is_body && !runs_kernels_for(name))
       fail("cannot force {}: no node that runs a kernel is named '{}'. `nibble explain` lists them", kernel, name);
@@ -138,31 +151,22 @@ bool Program::is_dumped(const Node& node) const {
                              [&](const std::string& part) { return node.name.find(part) != std::string::npos; });
 }
 
-void Program::add_forced(const Node& node, selector::Context& context) const {
-  const auto [first, end] = forced_by_node_.equal_range(node.name);
-  for (auto entry = first; entry != end; ++entry) context.forced.push_back(entry->second);
-}
-
-void Program::offer_stack(selector::Selection& selection, const Node& node, Operands in) const {
-  const LayerStack& stack = *stack_of(node);
-  selector::Decoder decoder = stack.describe(product(in[0].shape, 0, in[0].shape.size() - 1), *options_.precision);
-  selector::Context context{device_, forced_everywhere_};
-  for (const Node* member : stack.nodes) {
-    add_forced(*member, context);
-    if (is_dumped(*member)) decoder.hindrance = fmt::format("the output of '{}' is dumped", member->name);
+SelectionContext Program::context_for(std::span<const Node* const> nodes) const {
+  SelectionContext context{{device_, forced_everywhere_, &tuning_}, *options_.precision};
+  for (const Node* node : nodes) {
+    const auto [first, end] = forced_by_node_.equal_range(node->name);
+    for (auto entry = first; entry != end; ++entry) context.forced.push_back(entry->second);
   }
-  stack.offer(selection, node, std::move(decoder), context);
+  return context;
 }
 
 selector::Selection Program::select(const Node& node, Operands in, const Shape& out) const try {
-  SelectionContext context{{device_, forced_everywhere_, &tuning_}, *options_.precision};
-  add_forced(node, context);
+  const SelectionContext context = context_for(std::array{&node});
   selector::Selection selection = node.primitive->select(in, out, context);
-  if (stack_of(node) != nullptr) offer_stack(selection, node, in);
   if (!forced_by_node_.contains(node.name)) return selection;
   const std::string& forced = context.forced.back();
-  const bool separates = stack_of(node) != nullptr && forced == selector::Decoder::separate;
-  if (forced != "reference" && !separates && selection.winner().kernel != forced)
+  const bool for_its_region = region_of(node) != nullptr && serves_regions(forced);
+  if (forced != "reference" && !for_its_region && selection.winner().kernel != forced)
     fail("the forced kernel {} cannot serve it: that is a kernel of another primitive", forced);
   return selection;
 } catch (const Error&) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "graph/exec/layer_stack.hpp"
-#include "graph/exec/placement.hpp"
+#include "graph/exec/region.hpp"
 #include "graph/kv/kv_layout.hpp"
 #include "graph/ocl/runtime.hpp"
 
@@ -31,13 +30,16 @@ class Program {
   std::shared_ptr<const Program> body(const Node& loop) const { return bodies_.at(&loop); }
 
   /// Null unless the node is part of one.
-  const LayerStack* stack_of(const Node& node) const { return stack_of_[node.index]; }
+  const Region* region_of(const Node& node) const { return region_of_[node.index]; }
   /// Whether the options name the node for dumps of its outputs.
   bool is_dumped(const Node& node) const;
 
   /// Whether the node may launch kernels.
   bool has_kernels(const Node& node) const;
+  /// Among the node's own kernels; `offer_regions` adds those that serve it together with others.
   selector::Selection select(const Node& node, Operands in, const Shape& out) const;
+  /// With the kernels that are forced on any of the nodes.
+  SelectionContext context_for(std::span<const Node* const> nodes) const;
 
   /// Puts the weights and constants on the device. A Network needs this done.
   void load(std::shared_ptr<const ocl::Runtime> runtime);
@@ -52,8 +54,6 @@ class Program {
   void parse_forced_kernels();
   void rewrite();
   void compile_bodies();
-  void add_forced(const Node& node, selector::Context& context) const;
-  void offer_stack(selector::Selection& selection, const Node& node, Operands in) const;
   bool runs_kernels_for(const std::string& name) const;
 
   Graph graph_;
@@ -67,8 +67,8 @@ class Program {
   std::map<const Node*, std::size_t> input_of_;
   std::vector<Placement> placements_;
   bool can_replay_ = true;
-  std::vector<LayerStack> stacks_;
-  std::vector<const LayerStack*> stack_of_;
+  std::vector<Region> regions_;
+  std::vector<const Region*> region_of_;
   std::map<const Node*, std::shared_ptr<Program>> bodies_;
   std::shared_ptr<const ocl::Runtime> runtime_;
   std::vector<ocl::Buffer> constants_;

@@ -2,6 +2,7 @@
 
 #include "graph/exec/fallback.hpp"
 #include "graph/exec/observers.hpp"
+#include "graph/exec/region_offer.hpp"
 
 namespace nibble::graph {
 
@@ -34,11 +35,8 @@ void Recorder::record() {
     if (is_loop) task.operands = evaluation_.operands(*node);
     if (program_.has_kernels(*node) && element_count(task.shape) > 0) {
       task.operands = evaluation_.operands(*node);
-      if (!node->primitive->is_view(task.operands, task.shape)) {
-        const std::shared_ptr<Choice> choice = choices_.get(*node, task.operands, task.shape);
-        if (!choice->built) unbuilt_.emplace_back(node, choice);
-        task.choice = choice;
-      }
+      if (!node->primitive->is_view(task.operands, task.shape))
+        task.choice = choices_.get(*node, task.operands, task.shape);
     }
     planned_.push_back(std::move(task));
     // Only its turns show the shapes of its results.
@@ -55,10 +53,15 @@ void Recorder::record() {
 }
 
 void Recorder::bind_and_run() {
-  build_choices(std::exchange(unbuilt_, {}), program_, *program_.runtime());
-  std::vector<const Task*> tasks;
-  for (const Task& task : planned_) tasks.push_back(&task);
-  dump_sources(program_.runtime()->options().dump_dir, tasks);
+  std::vector<Task*> tasks;
+  for (Task& task : planned_) tasks.push_back(&task);
+  offer_regions(program_, tasks);
+  NodeChoices unbuilt;
+  for (const Task& task : planned_) {
+    if (task.choice && !task.choice->built) unbuilt.emplace_back(task.node, task.choice);
+  }
+  build_choices(unbuilt, program_, *program_.runtime());
+  dump_sources(program_.runtime()->options().dump_dir, std::vector<const Task*>(tasks.begin(), tasks.end()));
 
   const std::size_t first = recording_.tasks.size();
   {

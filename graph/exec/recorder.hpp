@@ -45,7 +45,6 @@ class Recorder {
   Evaluation evaluation_;
   /// The nodes whose shapes are known, and that are still to be bound.
   std::vector<Task> planned_;
-  NodeChoices unbuilt_;
 };
 
 }  // namespace nibble::graph

@@ -14,7 +14,7 @@ struct Task {
   std::vector<Operand> operands;
   Shape shape;
   /// Null for a loop.
-  std::shared_ptr<const Choice> choice;
+  std::shared_ptr<Choice> choice;
   std::vector<Command> commands = {};
   /// One for each command, when profiling.
   std::vector<ocl::Event> events = {};

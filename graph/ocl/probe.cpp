@@ -41,6 +41,18 @@ kernel void probe(global uint* out) {
   *out = done + words[BYTES / 16 - 1].x;
 })";
 
+// Every card of compute capability 8 allows 99 KiB or more, but OpenCL reports 48.
+constexpr std::int64_t extended_local_memory = 98304;
+constexpr std::string_view extended_probe = R"(
+kernel void probe(global uint* out) {
+  local uint4 words[BYTES / 16];
+  if (get_local_id(0) != 0) return;
+  words[0] = 1, words[BYTES / 16 - 1] = 7;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;\ncp.async.wait_all;"
+               :: "r"((uint)(size_t)(words + BYTES / 16 - 1)), "l"(out + 32) : "memory");
+  *out = words[0].x + words[BYTES / 16 - 1].x;
+})";
+
 // It gives 16, the sum of that many products of ones, if the marked instructions have run.
 constexpr std::string_view wgmma_probe = R"(
 kernel void probe(global uint* out) {
@@ -134,6 +146,12 @@ void probe_ptx(const Device::Handle& device, selector::DeviceCaps& caps) {
   caps.subgroups_by_shfl = true;
   if (major >= 9 && run_probe(device, bulk_probe, fmt::format("-DBYTES={}", bulk_local_memory)) == 1)
     caps.bulk_local_memory = bulk_local_memory;
+  try {
+    if (major >= 8 && run_probe(device, extended_probe, fmt::format("-DBYTES={}", extended_local_memory)) == 1)
+      caps.extended_local_memory = extended_local_memory;
+  } catch (const Error&) {
+    // A driver may build it, and only then refuse the launch.
+  }
   // Later compute capabilities lack the instruction.
   caps.wgmma = caps.ptx == 90 && runs_wgmma(device);
 }

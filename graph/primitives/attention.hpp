@@ -34,6 +34,7 @@ struct CachedAttention final : Primitive {
   std::string details() const override;
   std::optional<Shape> output_shape(Operands in) const override;
   Use use_of(std::size_t input) const override { return input == sizes_input ? Use::host_value : Use::data; }
+  bool takes_rows(std::size_t input) const override { return input <= v_input; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
   std::int64_t traffic(Operands in, const Shape& out) const override;
 

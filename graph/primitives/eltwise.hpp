@@ -22,6 +22,7 @@ struct Eltwise final : Primitive {
   bool runs_on_host() const override { return true; }
   void evaluate(Operands in, Tensor& out) const override;
   bool only_moves(std::size_t /*input*/) const override { return is("Convert"); }
+  bool takes_rows(std::size_t /*input*/) const override { return true; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
 
   std::vector<selector::Step> steps;

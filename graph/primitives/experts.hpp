@@ -10,6 +10,7 @@ struct ExpertRouting final : Primitive {
   std::string_view name() const override { return "expert_routing"; }
   std::vector<DataType> output_types(Operands /*in*/) const override { return {DataType::f32, DataType::i32}; }
   std::optional<Shape> output_shape(Operands in) const override { return Shape{in[0].shape[0], top_k}; }
+  bool takes_rows(std::size_t /*input*/) const override { return true; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
 
   std::int64_t top_k;
@@ -22,6 +23,7 @@ struct ExpertCombine final : Primitive {
   explicit ExpertCombine(bool by_expert) : by_expert(by_expert) {}
   std::string_view name() const override { return "expert_combine"; }
   std::optional<Shape> output_shape(Operands in) const override;
+  bool takes_rows(std::size_t /*input*/) const override { return true; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
   std::int64_t traffic(Operands in, const Shape& out) const override;
 

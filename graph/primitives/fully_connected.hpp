@@ -20,6 +20,7 @@ struct FullyConnected final : Primitive {
   }
   std::vector<DataType> output_types(Operands in) const override;
   std::optional<Shape> output_shape(Operands in) const override;
+  bool takes_rows(std::size_t input) const override { return input == x_input || input >= residual_input; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
   std::int64_t traffic(Operands in, const Shape& out) const override;
 

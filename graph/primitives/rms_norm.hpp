@@ -15,6 +15,7 @@ struct RmsNorm final : Primitive {
   std::string details() const override;
   std::vector<DataType> output_types(Operands in) const override;
   std::optional<Shape> output_shape(Operands in) const override;
+  bool takes_rows(std::size_t input) const override { return input != 1; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
 
   float epsilon;

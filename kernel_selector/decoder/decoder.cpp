@@ -1,176 +1,156 @@
-#include "kernel_selector/decoder/decoder.hpp"
+#include <algorithm>
+#include <set>
 
-#include "base/text.hpp"
-#include "kernel_selector/attention/common.hpp"
-#include "kernel_selector/fully_connected/common.hpp"
+#include "base/arithmetic.hpp"
+#include "kernel_selector/decoder/stage_kinds.hpp"
+#include "kernel_selector/decoder/stage_refusal.hpp"
 
 namespace nibble::selector {
 namespace {
 
-using enum Decoder::Product;
+/// Each kind of product has its own code.
+constexpr std::int64_t most_product_kinds = 24;
+constexpr std::size_t held_arguments = 8;
+constexpr std::int64_t kib = 1024;
 
-/// Attention needs nearly all of a lane's registers, and then a compute unit holds eight warps. One of them is the
-/// producer, which fetches the weights for these consumers.
-constexpr std::int64_t warps = 7;
-constexpr std::int64_t most_splits = 40;
-constexpr std::int64_t roll_words = 32;
-
-/// An even share for each compute unit, if its pairs of outputs have an item each.
-std::int64_t job_tiles(const WeightsFormat& weights, const DeviceCaps& device) {
-  return std::min(ceil_div(weights.n / 16, device.compute_units), 4 * warps);
+/// What sweeps found best. Without bulk copies the ring is small, and should still hold several rounds.
+Knobs default_knobs(const DeviceCaps& device) {
+  return {{"round_kib", device.bulk_local_memory > 0 ? 32 : 16},
+          {"wanted_kib", 48},
+          {"early_kib", 12},
+          {"exchange_kib", 40},
+          {"polled_kib", 12}};
 }
 
-struct Sizes {
-  std::int64_t chunks = 0, tiles = 0, slots = 0;
-};
+StageKinds kinds_for(const Decoder& region, const DeviceCaps& device, const Knobs& knobs) {
+  return find_stage_kinds(region, {device.compute_units, knobs.at("round_kib") * kib, knobs.at("exchange_kib") * kib});
+}
 
 /// The ring gets what local memory the rest leaves.
-Sizes sizes_of(const Decoder& decoder, const DeviceCaps& device) {
-  Sizes sizes;
-  for (const FullyConnected& fc : decoder.products) {
-    sizes.chunks = std::max(sizes.chunks, ceil_div(fc.weights.k, 128));
-    sizes.tiles = std::max(sizes.tiles, job_tiles(fc.weights, device));
-  }
-  const std::int64_t product_bytes =
-      (256 + 1024 / decoder.products[qkv].weights.group) * sizes.chunks + 64 * warps * sizes.tiles;
-  const std::int64_t new_row_bytes = 4 * (head_group(decoder.attention) + 2) * decoder.attention.head_dim;
-  const std::int64_t attention_bytes = walk_local_bytes(decoder.attention, warps, true) + new_row_bytes;
-  const std::int64_t left =
-      device.bulk_local_memory - std::max(product_bytes, attention_bytes) - 112 * decoder.layers - 512;
-  sizes.slots =
-      std::min<std::int64_t>(16, left / (round_up(warps * (32 * decoder.products[qkv].weights.group + 192), 128) + 16));
-  return sizes;
+std::int64_t ring_bytes(const StageKinds& kinds, const DeviceCaps& device) {
+  return (decoder_local_memory(device) - kinds.local_bytes - kinds.slack) / 128 * 128;
 }
 
-std::string product_refusal(const FullyConnected& fc, const WeightsFormat& first, const DeviceCaps& device) {
-  const WeightsFormat& weights = fc.weights;
-  if (std::string reason = mma_refusal(fc, device); !reason.empty()) return reason;
-  if (weights.layout != Layout::mma) return fmt::format("it cannot read weights in {}", to_string(weights.layout));
-  if (bit_width(weights.type) != 4 || (weights.group != 64 && weights.group != 128) ||
-      weights.scale_type != DataType::f16 || weights.zero_type == DataType::f32) {
-    return fmt::format("it takes 4-bit weights in groups of 64 or 128 with f16 scales, not {}", weights.key());
+std::set<std::size_t> held_inputs(const Decoder& region) {
+  std::set<std::size_t> held;
+  for (const Decoder::Node& node : region.body) {
+    for (const Decoder::Link& link : node.inputs) {
+      if (link.from == Decoder::Link::From::input) held.insert(link.index);
+    }
   }
-  if (weights.type != first.type || weights.group != first.group || weights.zero_type != first.zero_type ||
-      weights.zero != first.zero) {
-    return fmt::format("a layer mixes {} with {}", first.key(), weights.key());
-  }
-  if (weights.byte_size() >= std::int64_t{1} << 31) return fmt::format("{} is too large", weights.key());
-  return {};
+  return held;
 }
 
-/// Whether attention reads every output of the first product, which the order in the exchange rests on.
-bool reads_all_of_qkv(const Decoder& decoder) {
-  const Attention& a = decoder.attention;
-  std::array parts{std::pair{a.geometry.q.start, a.heads}, std::pair{a.geometry.k.start, a.kv_heads},
-                   std::pair{a.geometry.v.start, a.kv_heads}};
-  std::ranges::sort(parts);
-  std::int64_t end = 0;
-  for (const auto& [start, heads] : parts) {
-    if (start != end) return false;
-    end += heads * a.head_dim;
-  }
-  return end == decoder.products[qkv].weights.n;
-}
-
-Verdict accepts(const Decoder& decoder, const DeviceCaps& device) {
-  if (device.bulk_local_memory == 0 || device.max_group_size < 256)
-    return refuse("the device has no bulk copies to local memory (inline PTX, compute capability 9.0)");
-  if (!decoder.hindrance.empty()) return refuse("{}", decoder.hindrance);
-  if (Verdict one_row = accept_one_row(decoder.products[qkv], Priority::specialised); !one_row) return one_row;
-  for (const FullyConnected& fc : decoder.products) {
-    if (const std::string reason = product_refusal(fc, decoder.products[qkv].weights, device); !reason.empty())
-      return refuse("{}", reason);
-  }
-  const Attention& attention = decoder.attention;
-  if (const std::string reason = mma_refusal(attention, device); !reason.empty()) return refuse("{}", reason);
-  if (head_group(attention) > 16) return refuse("{} heads share their keys; it takes 16", head_group(attention));
-  if (!reads_all_of_qkv(decoder)) return refuse("attention does not read each output of its product once");
-  if (sizes_of(decoder, device).slots < 2) return refuse("the layer leaves too little local memory for its weights");
+Verdict accepts(const Decoder& region, const DeviceCaps& device) {
+  if (!device.has_mma() || device.max_group_size < 256)
+    return refuse("the device has no mma.sync (inline PTX, compute capability 8.0)");
+  if (decoder_local_memory(device) == 0) return refuse("a kernel on this device cannot have 96 KiB of local memory");
+  if (!region.hindrance.empty()) return refuse("{}", region.hindrance);
+  if (region.rows == dynamic) return refuse("the row count is not known yet");
+  if (region.rows < 1 || region.rows > Decoder::most_rows)
+    return refuse("{} rows; this kernel takes 1 to {}", region.rows, Decoder::most_rows);
+  if (const std::string reason = stage_refusal(region, device); !reason.empty()) return refuse("{}", reason);
+  if (held_inputs(region).size() > held_arguments)
+    return refuse("the region reads {} tensors that are no constants; the limit is {}", held_inputs(region).size(),
+                  held_arguments);
+  const StageKinds kinds = kinds_for(region, device, default_knobs(device));
+  if (kinds.product_kinds == 0 || kinds.product_kinds > most_product_kinds)
+    return refuse("the region has {} kinds of product; it takes 1 to {}", kinds.product_kinds, most_product_kinds);
+  if (ring_bytes(kinds, device) < kinds.round_bytes)
+    return refuse("the layers leave too little local memory for their weights");
   return accept(Priority::specialised);
 }
 
-void define_products(Defines& defines, const Decoder& decoder, const DeviceCaps& device,
-                     const std::array<std::int64_t, 4>& inputs_at, std::int64_t qkv_at) {
-  const WeightsFormat& first = decoder.products[qkv].weights;
-  define_codes(defines, first);
-  const std::array outputs_at{qkv_at, inputs_at[gate_up], inputs_at[down], inputs_at[qkv]};
-  std::vector<std::string> matrices;
-  for (const Decoder::Product which : {qkv, o, gate_up, down}) {
-    const WeightsFormat& w = decoder.products[which].weights;
-    matrices.push_back(fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}}}", w.n / 16, w.groups(), job_tiles(w, device),
-                                   w.scales_at(), w.zeros_at(), inputs_at[which], outputs_at[which],
-                                   float_literal(decoder.products[which].prologue.norm_epsilon.value_or(0))));
+std::vector<Knobs> variants(const Decoder& region, const DeviceCaps& device) {
+  std::vector<Knobs> all{default_knobs(device)};
+  const std::vector<std::pair<std::string, std::int64_t>> changes{
+      {"round_kib", 16},    {"round_kib", 32},     {"wanted_kib", 80}, {"early_kib", 48},
+      {"exchange_kib", 10}, {"exchange_kib", 160}, {"polled_kib", 64}};
+  for (const auto& [knob, value] : changes) {
+    Knobs knobs = all.front();
+    knobs[knob] = value;
+    const StageKinds kinds = kinds_for(region, device, knobs);
+    if (knobs != all.front() && ring_bytes(kinds, device) >= kinds.round_bytes) all.push_back(knobs);
   }
-  const Sizes sizes = sizes_of(decoder, device);
-  defines.text("MATRICES", join(matrices)).integer("HIDDEN", first.k);
-  defines.text("ACTIVATION(a)", fmt::format("({})", decoder.products[gate_up].epilogue.activation->float_code));
-  defines.integer("MOST_CHUNKS", sizes.chunks).integer("MOST_TILES", sizes.tiles).integer("SLOTS", sizes.slots);
+  return all;
 }
 
-void add_layers(Launch& launch, std::int64_t layers) {
-  std::string list;
-  for (std::size_t layer = 0; std::cmp_less(layer, layers); ++layer) {
-    list += fmt::format(" X({})", layer);
-    const auto add = [&](std::size_t input) {
-      launch.args.push_back(Arg::input(layer * Decoder::layer_inputs + input));
-    };
-    for (const auto input : {FullyConnected::weights_input, FullyConnected::bias_input}) {
-      for (const Decoder::Product which : {qkv, o, gate_up, down}) add(Decoder::input_of(which, input));
-    }
-    for (const Decoder::Product which : {qkv, gate_up}) add(Decoder::input_of(which, FullyConnected::gamma_input));
-    for (const auto input :
-         {Attention::q_gamma_input, Attention::k_gamma_input, Attention::k_cache_input, Attention::v_cache_input})
-      add(Decoder::input_of(input));
-  }
-  launch.defines.integer("LAYERS", layers).text("FOR_LAYERS(X)", list);
+Arg step_of(const Decoder& region) {
+  const auto node = std::ranges::find_if(
+      region.body, [](const Decoder::Node& each) { return std::holds_alternative<Attention>(each.params); });
+  return Arg::input(node->input(Attention::step_input).index);
 }
 
-Plan plan(const Decoder& decoder, const DeviceCaps& device, const Knobs& /*knobs*/) {
-  const Attention& attention = decoder.attention;
-  const std::int64_t splits = std::clamp<std::int64_t>(device.compute_units / attention.kv_heads, 1, most_splits);
-  std::int64_t words = roll_words;
-  const auto reserve = [&](std::int64_t count) { return std::exchange(words, words + round_up(count, 32)); };
-  std::array<std::int64_t, 4> inputs_at{};
-  for (const Decoder::Product which : {qkv, o, gate_up, down})
-    inputs_at[which] = reserve(decoder.products[which].weights.k);
-  const std::int64_t qkv_at = reserve(decoder.products[qkv].weights.n);
-  const std::int64_t partials_at = reserve(attention.heads * splits * (attention.head_dim + 8));
+Plan plan(const Decoder& region, const DeviceCaps& device, const Knobs& knobs) {
+  const StageKinds kinds = kinds_for(region, device, knobs);
+  const StageList list = list_stages(region, kinds.stages, device.compute_units);
+  const std::int64_t count = std::ssize(kinds.stages);
   Plan plan;
-  const Arg exchange = plan.add_scratch(4 * words);
+  const Arg exchange = plan.add_scratch(4 * list.exchange_words);
+  // The kernel loads one stage ahead.
+  const Arg stages = plan.add_scratch(128 * (count + 1));
 
   Launch begin("decoder_begin", device, Tier::ptx, 256);
-  begin.defines.integer("WORDS", words).integer("X_AT", inputs_at[qkv]);
-  begin.defines.integer("HIDDEN", decoder.products[qkv].weights.k);
-  begin.cover(words);
-  begin.args = {Arg::input(Decoder::input_of(qkv, FullyConnected::x_input)), exchange};
+  begin.cover(std::max(list.exchange_words / 4, 16 * count));
+  begin.args = {
+      Arg::table(list.words), Arg::addresses(list.inputs),        exchange, Arg::output(0), stages, Arg::output(1),
+      Arg::int32(count),      Arg::int32(list.exchange_words / 4)};
 
-  Launch launch("decoder_persistent_mma", device, Tier::ptx, 32 * (device.ptx_emulated ? warps : warps + 1));
-  launch.defines.integer("WORKERS", 32 * warps);
-  define_products(launch.defines, decoder, device, inputs_at, qkv_at);
-  define_attention(launch.defines, attention);
-  const Attention::Geometry& geometry = attention.geometry;
-  launch.defines.integer("SPLITS", splits).flag("APPENDS", true).integer("PARTIALS_AT", partials_at);
-  launch.defines.integer("Q_START", geometry.q.start).integer("K_START", geometry.k.start);
-  launch.defines.integer("V_START", geometry.v.start).real("SCORE_SCALE", geometry.scale);
-  add_layers(launch, decoder.layers);
-  for (const auto input : {Attention::step_input, Attention::cosines_input, Attention::sines_input})
-    launch.args.push_back(Arg::input(Decoder::input_of(input)));
-  launch.args.insert(launch.args.end(), {exchange, Arg::output(0), Arg::output(1)});
+  Launch launch("decoder_persistent_mma", device, Tier::ptx,
+                32 * (device.ptx_emulated ? decoder_warps : decoder_warps + 1));
+  launch.defines.append(kinds.defines)
+      .integer("WORKERS", 32 * decoder_warps)
+      .integer("LAG", stage_lag)
+      .integer("ROLL_WORDS", roll_words);
+  launch.defines.boolean("BULK_COPIES", device.bulk_local_memory > 0)
+      .integer("RING_BYTES", ring_bytes(kinds, device))
+      .integer("RING_SLACK", kinds.slack);
+  launch.defines.integer("WANTED_BYTES", knobs.at("wanted_kib") * kib)
+      .integer("EARLY_BYTES", knobs.at("early_kib") * kib);
+  launch.defines.integer("POLLED_BYTES", knobs.at("polled_kib") * kib);
+  launch.args = {stages, Arg::int32(count), step_of(region), exchange, Arg::output(1), Arg::output(0)};
+  const std::size_t first_held = launch.args.size();
+  for (const std::size_t input : held_inputs(region)) launch.args.push_back(Arg::input(input));
+  launch.args.resize(first_held + held_arguments);
   launch.groups[0] = device.compute_units;
   plan.items = {begin, launch};
   return plan;
 }
 
-Plan no_launches(const Decoder& /*decoder*/, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) { return {}; }
+Plan no_launches(const Decoder& /*region*/, const DeviceCaps& /*device*/, const Knobs& /*knobs*/) { return {}; }
 
-const Kernel<Decoder> persistent{"decoder_persistent_mma", accepts, plan, nullptr, 2e-3};
+const Kernel<Decoder> persistent{"decoder_persistent_mma", accepts, plan, variants, 2e-3};
 const Kernel<Decoder> separate{Decoder::separate, accept_all<Priority::reference>, no_launches};
 
 }  // namespace
 
-KernelList<Decoder> kernels(const Decoder& /*decoder*/) {
+std::int64_t Decoder::trace_words() const {
+  std::int64_t words = std::ssize(body) + 1;
+  for (const Node& node : body) {
+    if (const auto* routing = std::get_if<ExpertRouting>(&node.params)) words += rows * routing->top_k;
+  }
+  return words;
+}
+
+std::int64_t decoder_local_memory(const DeviceCaps& device) {
+  if (!device.has_mma()) return 0;
+  return device.bulk_local_memory > 0 ? device.bulk_local_memory : device.extended_local_memory;
+}
+
+KernelList<Decoder> kernels(const Decoder& /*region*/) {
   static constexpr std::array list{&persistent, &separate};
   return list;
+}
+
+// Layers that repeat add nothing, so that a few can be timed for all.
+std::string tuning_key(const Decoder& region) {
+  std::set<std::string> matrices;
+  for (const Decoder::Node& node : region.body) {
+    if (const auto product = product_of(node.params)) matrices.insert(product->fc.weights.key());
+  }
+  std::string key = fmt::format("region rows={}", region.rows);
+  for (const std::string& matrix : matrices) key += "; " + matrix;
+  return key;
 }
 
 }  // namespace nibble::selector

@@ -13,27 +13,6 @@ std::string convert(std::string_view value, DataType type, bool from_floats) {
   return fmt::format("(STORED({}))({}({}))", to_string(type), to_integer, value);
 }
 
-std::string statements(const Eltwise& eltwise) {
-  std::vector<DataType> types = eltwise.types;
-  std::string code;
-  for (std::size_t i = 0; i < types.size(); ++i)
-    code += fmt::format("const {0} v{1} = INPUT({1}); ", number_type(types[i]), i);
-  for (const Step& step : eltwise.steps) {
-    const DataType operand = types[step.operands.back()];
-    const bool floats = computes_in_floats(*step.operation, operand);
-    code += fmt::format("{} v{}; {{ ", number_type(step.type), types.size());
-    if (!floats) code += fmt::format("const bool is_signed = {}; ", operand != DataType::u64);
-    for (std::size_t i = 0; i < step.operands.size(); ++i) {
-      code += fmt::format("const {} {} = v{}; ", floats ? "float" : number_type(operand), "abc"[i], step.operands[i]);
-    }
-    std::string value(floats ? step.operation->float_code : step.operation->integer_code);
-    if (rounds_result(*step.operation, operand)) value = fmt::format("rint((float)({}))", value);
-    code += fmt::format("v{} = {}; }} ", types.size(), convert(value, step.type, floats));
-    types.push_back(step.type);
-  }
-  return code + fmt::format("const {} result = v{}", number_type(types.back()), types.size() - 1);
-}
-
 Plan plan(const Eltwise& eltwise, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Walk walk{eltwise.shape, {}};
   for (const Shape& shape : eltwise.shapes) walk.views.push_back(broadcast_view(shape, eltwise.shape));
@@ -56,6 +35,27 @@ Plan plan(const Eltwise& eltwise, const DeviceCaps& device, const Knobs& /*knobs
 const Kernel<Eltwise> eltwise_ref{"eltwise", accept_all<Priority::general>, plan};
 
 }  // namespace
+
+std::string statements(const Eltwise& eltwise) {
+  std::vector<DataType> types = eltwise.types;
+  std::string code;
+  for (std::size_t i = 0; i < types.size(); ++i)
+    code += fmt::format("const {0} v{1} = INPUT({1}); ", number_type(types[i]), i);
+  for (const Step& step : eltwise.steps) {
+    const DataType operand = types[step.operands.back()];
+    const bool floats = computes_in_floats(*step.operation, operand);
+    code += fmt::format("{} v{}; {{ ", number_type(step.type), types.size());
+    if (!floats) code += fmt::format("const bool is_signed = {}; ", operand != DataType::u64);
+    for (std::size_t i = 0; i < step.operands.size(); ++i) {
+      code += fmt::format("const {} {} = v{}; ", floats ? "float" : number_type(operand), "abc"[i], step.operands[i]);
+    }
+    std::string value(floats ? step.operation->float_code : step.operation->integer_code);
+    if (rounds_result(*step.operation, operand)) value = fmt::format("rint((float)({}))", value);
+    code += fmt::format("v{} = {}; }} ", types.size(), convert(value, step.type, floats));
+    types.push_back(step.type);
+  }
+  return code + fmt::format("const {} result = v{}", number_type(types.back()), types.size() - 1);
+}
 
 KernelList<Eltwise> kernels(const Eltwise& /*params*/) {
   static const std::array list{&eltwise_ref};

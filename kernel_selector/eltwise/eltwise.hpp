@@ -35,6 +35,9 @@ struct Eltwise {
   Shape shape;
 };
 
+/// OpenCL C that computes `result` from INPUT(0) and so on, without the last semicolon.
+std::string statements(const Eltwise& eltwise);
+
 KernelList<Eltwise> kernels(const Eltwise&);
 
 }  // namespace nibble::selector

@@ -123,18 +123,6 @@ std::optional<Assumptions> step_inputs(const Program& program, const ExplainedSt
   return given;
 }
 
-Forecast forecast_step(Program& program, const ExplainedStep& step) {
-  if (step.tokens < 1 || step.tokens > most_tokens || step.past < 0 || step.past > most_tokens)
-    fail("a step has 1 to {0} tokens after 0 to {0}, not {1} after {2}", most_tokens, step.tokens, step.past);
-  std::optional<Assumptions> given = step_inputs(program, step);
-  if (auto exact = given ? forecast(program, *given) : std::nullopt) return *exact;
-  std::map<std::string, Shape> shapes;
-  for (std::size_t i = 0; given && i < program.declared_inputs().size(); ++i)
-    shapes[program.declared_inputs()[i].names[0]] = given->shapes[i];
-  program.assume_shapes(given ? shapes : std::map<std::string, Shape>{{"input_ids", {1, step.tokens}}});
-  return forecast(program);
-}
-
 /// The inputs that the shapes given so far imply: a language model's others follow from `input_ids`.
 std::optional<Assumptions> implied_inputs(const Program& program) {
   const graph::Port* ids = token_input(program);
@@ -244,6 +232,18 @@ std::string describe_inputs(const Program& program) {
 }
 
 }  // namespace
+
+Forecast forecast_step(Program& program, const ExplainedStep& step) {
+  if (step.tokens < 1 || step.tokens > most_tokens || step.past < 0 || step.past > most_tokens)
+    fail("a step has 1 to {0} tokens after 0 to {0}, not {1} after {2}", most_tokens, step.tokens, step.past);
+  std::optional<Assumptions> given = step_inputs(program, step);
+  if (auto exact = given ? forecast(program, *given) : std::nullopt) return *exact;
+  std::map<std::string, Shape> shapes;
+  for (std::size_t i = 0; given && i < program.declared_inputs().size(); ++i)
+    shapes[program.declared_inputs()[i].names[0]] = given->shapes[i];
+  program.assume_shapes(given ? shapes : std::map<std::string, Shape>{{"input_ids", {1, step.tokens}}});
+  return forecast(program);
+}
 
 Explanation explain(const std::filesystem::path& model, const std::string& device, const Options& options,
                     const Question& question) {

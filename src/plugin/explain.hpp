@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "graph/exec/forecast.hpp"
 #include "nibble/explanation.hpp"
 #include "nibble/options.hpp"
 
@@ -16,6 +17,9 @@ struct Question {
   /// Another kind of model is then explained without the step, and not refused.
   bool step_is_optional = false;
 };
+
+/// What an engine would run for one request of a language model.
+graph::Forecast forecast_step(graph::Program& program, const ExplainedStep& step);
 
 /// Behind Core::explain and Core::explain_step.
 Explanation explain(const std::filesystem::path& model, const std::string& device, const Options& options,

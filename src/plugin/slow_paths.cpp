@@ -5,10 +5,12 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "graph/exec/region_offer.hpp"
 #include "graph/primitives/attention.hpp"
 #include "graph/primitives/experts.hpp"
 #include "graph/primitives/fully_connected.hpp"
 #include "graph/primitives/weights.hpp"
+#include "kernel_selector/decoder/product_cut.hpp"
 
 namespace nibble {
 namespace {
@@ -49,7 +51,6 @@ class Finder {
       if (format == nullptr || !is_in_layer(node)) continue;
       widths.insert(bit_width(format->type));
       group_ = std::gcd(group_, format->k);
-      has_experts_ = has_experts_ || format->experts > 0;
     }
     is_mixed_ = widths.size() > 1 && widths.contains(4);
   }
@@ -61,8 +62,11 @@ class Finder {
     for (const Foreseen& foreseen : forecast_) {
       const Task& task = foreseen.task;
       if (task.node->as<graph::CachedAttention>() != nullptr) check_layer(task);
-      if (task.choice->selection.stacked) continue;
       if (format_of(*task.node) != nullptr) check_fusion(task);
+      if (task.choice->selection.stacked) {
+        check_stage(task);
+        continue;
+      }
       if (task.node->name.ends_with("/awq_mul"))
         add(task, "AWQ's scales take launches of their own", "the exporter could not fold them into weights",
             "export without --awq");
@@ -153,6 +157,16 @@ class Finder {
       compare(task, select(true), export_advice());
   }
 
+  void check_stage(const Task& task) {
+    const WeightsFormat* format = format_of(*task.node);
+    if (format == nullptr || !is_in_layer(*task.node) || takes_fixed_point(*format)) return;
+    const std::string given =
+        format->span(32) < 32 ? fmt::format("groups of {}", format->group) : std::string(to_string(format->type));
+    add(task, "the decoder widens weights to tf32",
+        "its fast path takes integers in groups of a multiple of 32, not " + given,
+        takes_fixed_point(reexported(*format)) ? export_advice() : "");
+  }
+
   void check_kernel(const Task& task) {
     const Selection& own = task.choice->selection;
     if (const auto* attention = task.node->as<graph::CachedAttention>()) {
@@ -183,7 +197,9 @@ class Finder {
       if (!is_mixed_ || other == nullptr || other->experts != format.experts || other->type == format.type ||
           !is_in_layer(*sibling) || !is_in_layer(node))
         continue;
-      return add(task, "products of one input take a launch each",
+      return add(task,
+                 task.choice->selection.stacked ? "products of one input take a stage each"
+                                                : "products of one input take a launch each",
                  fmt::format("their weights differ in type, {} and {}", to_string(format.type), to_string(other->type)),
                  "export with --ratio 1.0");
     }
@@ -192,26 +208,36 @@ class Finder {
   /// Whether one kernel decodes the whole layer, on a device that has one.
   void check_layer(const Task& attention) {
     const selector::DeviceCaps& device = program_.device();
-    const bool one_row = attention.shape[0] == 1 && attention.shape[1] == 1;
-    if (attention.choice->selection.stacked || !one_row || device.bulk_local_memory == 0) return;
+    const std::int64_t rows = attention.shape[0] * attention.shape[1];
+    const bool few_rows = attention.shape[0] > 0 && rows > 0 && rows <= selector::Decoder::most_rows;
+    if (attention.choice->selection.stacked || !few_rows || selector::decoder_local_memory(device) == 0) return;
     const auto* whole = kernels(selector::Decoder{}).front();
     const std::string what = fmt::format("each node of a layer takes a launch, in place of {}", whole->name);
-    const graph::LayerStack* stack = program_.stack_of(*attention.node);
-    if (stack == nullptr) {
-      if (has_experts_) return add(attention, what, "it takes no mixture of experts", "");
-      return add(attention, what, "the layer did not fuse into five nodes (qkv, attention, o, gate and up, down)",
-                 is_mixed_ ? export_advice() : "");
+    const graph::Region* region = program_.region_of(*attention.node);
+    if (region == nullptr) return add(attention, what, "attention shares no region with a product", "");
+    if (!region_remedies_.contains(region))
+      region_remedies_[region] = would_run(*region, false)  ? options_to_drop()
+                                 : would_run(*region, true) ? export_advice()
+                                                            : "";
+    add(attention, what, reason_against(attention.choice->selection, whole->name), region_remedies_.at(region));
+  }
+
+  /// Whether one kernel would serve the region without the user's options, or with other weights too.
+  bool would_run(const graph::Region& region, bool reexport) const {
+    std::vector<const Task*> tasks = tasks_of(forecast_);
+    std::erase_if(tasks, [&](const Task* task) {
+      return !std::ranges::binary_search(region.nodes, task->node->index, {}, &Node::index) ||
+             program_.nodes()[task->node->index] != task->node;
+    });
+    selector::Decoder decoder = describe_region(tasks);
+    for (selector::Decoder::Node& node : decoder.body) {
+      if (auto* fc = std::get_if<selector::FullyConnected>(&node.params)) *fc = by_default(*fc, reexport);
+      if (auto* product = std::get_if<selector::ExpertProduct>(&node.params))
+        product->each = by_default(product->each, reexport);
+      auto* attention = std::get_if<selector::Attention>(&node.params);
+      if (attention != nullptr && attention->cache_type == DataType::f32) attention->cache_type = DataType::f16;
     }
-    const auto would_run = [&](bool reexport) {
-      selector::Decoder decoder = stack->describe(1, Precision::automatic);
-      for (selector::FullyConnected& fc : decoder.products) fc = by_default(fc, reexport);
-      if (decoder.attention.cache_type == DataType::f32) decoder.attention.cache_type = DataType::f16;
-      return bool(whole->accepts(decoder, device));
-    };
-    add(attention, what, reason_against(attention.choice->selection, whole->name),
-        would_run(false)  ? options_to_drop()
-        : would_run(true) ? export_advice()
-                          : "");
+    return bool(kernels(decoder).front()->accepts(decoder, program_.device()));
   }
 
   /// Weights in a form that no kernel reads are expanded by plain operations.
@@ -255,9 +281,10 @@ class Finder {
   const graph::Program& program_;
   const graph::Forecast& forecast_;
   graph::SelectionContext defaults_;
-  bool is_language_model_, is_mixed_ = false, has_experts_ = false;
+  bool is_language_model_, is_mixed_ = false;
   const Node* head_ = nullptr;
   std::int64_t group_ = 128;
+  std::map<const graph::Region*, std::string> region_remedies_;
   std::vector<SlowPath> paths_;
 };
 

@@ -1,90 +1,161 @@
 #include <future>
 
 #include "tests/support/support.hpp"
+#include "tools/references/region_problem.hpp"
 
 namespace nibble::test {
 namespace {
 
 using namespace selector;
+using bench::RegionBuilder;
+using Value = RegionBuilder::Value;
+using Sequences = std::vector<std::pair<int, std::int64_t>>;
 
-Decoder decoder_of(std::int64_t layers, std::int64_t hidden, std::int64_t intermediate, Attention attention,
-                   WeightsFormat format = {u4, 0, 0, 0, 128, f16, u8}) {
-  const std::int64_t dim = attention.head_dim;
-  attention.cache_type = f16;
-  attention.causal = true;
-  attention.geometry.k.start = attention.heads * dim;
-  attention.geometry.v.start = (attention.heads + attention.kv_heads) * dim;
-  const auto matrix = [&](std::int64_t n, std::int64_t k) {
-    format.n = n, format.k = k, format.layout = Layout::mma;
-    return format;
-  };
-  return {layers,
-          {FullyConnected{matrix((attention.heads + 2 * attention.kv_heads) * dim, hidden), 1, {}, {1e-6F}, {true}},
-           {matrix(hidden, attention.heads * dim), 1, {}, {}, {true, nullptr, false, true}},
-           {matrix(2 * intermediate, hidden), 1, {}, {1e-5F}, {false, &operation("Silu"), true}},
-           {matrix(hidden, intermediate), 1, {}, {}, {false, nullptr, false, true}}},
-          attention};
+/// A group of 0 is the whole row.
+WeightsFormat format_of(DataType type, std::int64_t group, Layout layout = Layout::mma) {
+  WeightsFormat format{type, 0, 0, 0, group};
+  format.layout = layout;
+  if (type == nf4 || !is_floating(type)) format.scale_type = f16;
+  if (type == u4 || type == u8) format.zero_type = u8;
+  format.zero = static_cast<float>(format.code_bias());
+  return format;
 }
 
-/// Its rows end in pieces of one, two and three groups.
-Decoder awkward() {
-  Attention attention{1, 6, 2, 32, 32, {}, {}, 32};
+Attention heads_of(std::int64_t heads, std::int64_t kv_heads, std::int64_t dim) {
+  Attention attention{1, heads, kv_heads, dim, dim, {}, f16, dim};
+  attention.causal = true;
+  return attention;
+}
+
+bench::Problem plain_layers(const Sequences& sequences, int layers, std::int64_t hidden, std::int64_t intermediate,
+                            const Attention& attention, const WeightsFormat& format, double magnitude = 1) {
+  RegionBuilder region(sequences);
+  Value x = region.input(hidden, magnitude);
+  for (int layer = 0; layer < layers; ++layer)
+    x = add_mlp_block(region, add_attention_block(region, x, attention, format), intermediate, format);
+  return region.problem();
+}
+
+/// No warp's piece is whole, and there are enough stages to use each area of the exchange three times.
+bench::Problem awkward(const Sequences& sequences, double magnitude = 1) {
+  Attention attention = heads_of(6, 2, 32);
   attention.padding = true;
-  return decoder_of(3, 128, 320, attention, {u4, 0, 0, 0, 64, f16, u8});
+  return plain_layers(sequences, 5, 128, 320, attention, format_of(u4, 64), magnitude);
+}
+
+/// Two layers as Gemma, Granite and Qwen's mixtures have them, in a different format for nearly each matrix.
+bench::Problem every_stage(const Sequences& sequences) {
+  RegionBuilder region(sequences);
+  Value x = region.input(160);
+  Attention attention = heads_of(3, 1, 32);
+  attention.q_epsilon = attention.k_epsilon = 1e-6F;
+  WeightsFormat experts = format_of(i4, 32);
+  experts.experts = 37;
+  for (const std::int64_t window : {0, 120}) {
+    attention.window = window, attention.page_group = window > 0 ? 1 : 0, attention.geometry.v.start = 32;
+    const Value q = region.product(x, format_of(u8, 0), 96, {1e-6F}, {true});
+    const Value kv = region.product(x, format_of(nf4, 32, Layout::osv32), 64, {1e-6F}, {});
+    const Value o = region.product(region.attention(attention, q, kv, kv), format_of(u4, 16), 160, {}, {});
+    const Value scaled = region.eltwise("Multiply", {o, region.constant(1)});
+    const auto [normalised, h] = region.norm(scaled, RmsNorm::Residual::before, x);
+    const Value scores = region.product(normalised, format_of(f16, 0, Layout::osv16), experts.experts, {}, {true});
+    x = region.norm(region.mixture(h, scores, 3, false, experts, 32, {}), RmsNorm::Residual::after, h)[0];
+  }
+  return region.problem();
 }
 
 class DecoderKernels : public testing::Test {
  protected:
   void SetUp() override {
     for (const auto& view : device_views()) {
-      if (view->caps().bulk_local_memory > 0 && view->caps().has_mma()) runtime = view;
+      if (view->caps().has_mma() && (view->caps().bulk_local_memory > 0 || view->caps().extended_local_memory > 0))
+        runtime = view;
     }
-    if (!runtime) GTEST_SKIP() << "SKIPPED: the device neither has bulk copies nor can emulate them";
+    if (!runtime) GTEST_SKIP() << "SKIPPED: the device neither has mma.sync nor can emulate it";
+    caps = runtime->caps();
   }
 
   Selection selection_of(const bench::Problem& problem) const {
-    return problem.select({runtime->caps(), {"decoder_persistent_mma"}});
+    return problem.select({caps, {"decoder_persistent_mma"}});
   }
 
-  Plan plan_of(const bench::Problem& problem) const { return selection_of(problem).plan(); }
-
-  void expect_right(const Decoder& decoder, std::int64_t past, double magnitude = 1) const {
+  /// `changed` are knobs that differ from the default.
+  void expect_right(const bench::Problem& problem, Knobs changed = {}) const {
     ocl::Stream stream(runtime);
-    bench::Rig rig(stream, bench::decoder_problem(decoder, past, magnitude));
-    const Selection selection = selection_of(rig.problem());
-    EXPECT_LE(rig.error(selection.plan()), selection.winner().tolerance) << "after " << past;
+    const Selection selection = selection_of(problem);
+    changed.merge(selection.knobs());
+    const double error = bench::Rig(stream, problem).error(selection.winner().plan(changed));
+    EXPECT_LE(error, selection.winner().tolerance);
   }
+
+  /// As on a card of compute capability 8.
+  void mask_bulk_copies() { caps.bulk_local_memory = 0, caps.extended_local_memory = 96 * 1024; }
 
   std::shared_ptr<const ocl::Runtime> runtime;
+  DeviceCaps caps;
 };
 
 TEST_F(DecoderKernels, RightAtEveryKindOfLengthAndMagnitude) {
-  for (const std::int64_t past : {0, 15, 111, 112, 300}) expect_right(awkward(), past);
-  for (const double magnitude : {1e-20, 1e12}) expect_right(awkward(), 3, magnitude);
+  for (const std::int64_t past : {0, 15, 111, 112, 300}) expect_right(awkward({{1, past}}));
+  for (const double magnitude : {1e-20, 1e12}) expect_right(awkward({{1, 3}}, magnitude));
 }
 
-// Qwen2-7B's: u4 in groups of 128 with u8 zero points, seven heads of 128 to a KV head, and a product whose rows give
-// each warp one piece.
-TEST_F(DecoderKernels, TheExportersDefaultFormat) {
-  for (const std::int64_t past : {2, 260})
-    expect_right(decoder_of(2, 256, 3584, {1, 7, 1, 128, 128, {}, {}, 128}), past);
+// Qwen2-7B's: u4 in groups of 128 with u8 zero points, and seven heads of 128 to a KV head. K is split and takes turns.
+TEST_F(DecoderKernels, TheExportersDefaultFormatWithoutBulkCopies) {
+  mask_bulk_copies();
+  caps.compute_units = 40;
+  expect_right(plain_layers({{2, 260}}, 1, 256, 4480, heads_of(7, 1, 128), format_of(u4, 128)),
+               {{"exchange_kib", 0}, {"round_kib", 4}});
+}
+
+TEST_F(DecoderKernels, EveryTypeOfStageOnRowsOfSeveralSequences) {
+  caps.compute_units = std::max<std::int64_t>(caps.compute_units, 12);
+  // New rows lie across tiles, pages and splits, and one only fills the step up.
+  expect_right(every_stage({{4, 110}, {1, 400}, {1, -1}, {1, 0}}));
+  expect_right(every_stage({{7, 0}}));
+  expect_right(every_stage({{2, 31}, {5, 222}}));
+}
+
+// An engine lists a prompt's last row among the decoding ones, and lays it behind those that fill the step up.
+TEST_F(DecoderKernels, RowsOfOneTextMayLieApart) {
+  caps.compute_units = std::max<std::int64_t>(caps.compute_units, 12);
+  const bench::Problem whole = every_stage({{4, 30}, {3, -1}});
+  const auto swap_rows = [](const Tensor& rows) {
+    const std::size_t bytes = rows.get_byte_size() / 7;
+    std::swap_ranges(rows.data() + 3 * bytes, rows.data() + 4 * bytes, rows.data() + 6 * bytes);
+  };
+  // The first attention comes after two products, and has the step and the rotation of both.
+  const std::span attention = std::span(whole.inputs).subspan(2 * FullyConnected::inputs);
+  for (const Tensor& rows : {whole.inputs[0], attention[Attention::cosines_input], attention[Attention::sines_input]})
+    swap_rows(rows);
+  // The filler's entry becomes that of the last row. The words are those of kv_pages.h's Sequence.
+  std::int32_t* last = attention[Attention::step_input].data<std::int32_t>() + 8;
+  std::int32_t* others = last + 8;
+  std::copy_n(others, 8, last);
+  last[0] = 6, last[1] = 1, last[3] = 33, others[1] = 3, others[4] = 33;
+  bench::Problem apart = whole;
+  apart.error = [&](const std::vector<Tensor>& out) {
+    return swap_rows(out[0]), swap_rows(whole.inputs[0]), whole.error(out);
+  };
+  expect_right(apart);
 }
 
 TEST_F(DecoderKernels, ANanReachesTheOutput) {
-  bench::Problem problem = bench::decoder_problem(awkward(), 3);
-  // Of the feed-forward norm's weight, so that only the fixed-point activations carry it.
-  problem.inputs[2 * Decoder::layer_inputs + Decoder::input_of(Decoder::gate_up, FullyConnected::gamma_input)]
-      .set_float(70, NAN);
+  bench::Problem problem = awkward({{1, 3}});
+  // Of the last norm's weight, so that only the fixed-point activations carry it.
+  problem.inputs[problem.inputs.size() - 2 * FullyConnected::inputs + FullyConnected::gamma_input].set_float(70, NAN);
   ocl::Stream stream(runtime);
-  EXPECT_THAT(bench::Rig(stream, problem).run(plan_of(problem))[0].to_floats(), testing::Each(testing::IsNan()));
+  EXPECT_THAT(bench::Rig(stream, problem).run(selection_of(problem).plan())[0].to_floats(),
+              testing::Each(testing::IsNan()));
 }
 
 TEST_F(DecoderKernels, AnyNumberOfWorkGroupsGivesTheSameBits) {
-  const bench::Problem problem = bench::decoder_problem(awkward(), 250);
+  caps.compute_units = std::max<std::int64_t>(caps.compute_units, 12);
+  const bench::Problem problem = every_stage({{2, 250}, {5, 17}});
   const auto run = [&](std::int64_t groups, int times) {
     ocl::Stream stream(runtime);
     bench::Rig rig(stream, problem);
-    Plan plan = plan_of(problem);
+    Plan plan = selection_of(problem).plan();
     std::get<Launch>(plan.items.back()).groups[0] = groups;
     std::vector<Floats> results(times);
     for (Floats& result : results) result = rig.run(plan)[0].to_floats();
@@ -95,36 +166,52 @@ TEST_F(DecoderKernels, AnyNumberOfWorkGroupsGivesTheSameBits) {
   // The last is more than the device can run at once.
   for (const std::int64_t groups : {1, 3, 1000}) EXPECT_EQ(run(groups, 1)[0], expected) << groups << " work-groups";
   std::array<std::future<std::vector<Floats>>, 3> rivals;
-  for (auto& rival : rivals) rival = std::async(std::launch::async, run, units, runtime->caps().ptx_emulated ? 1 : 200);
+  for (auto& rival : rivals) rival = std::async(std::launch::async, run, units, caps.ptx_emulated ? 1 : 200);
   for (auto& rival : rivals) EXPECT_THAT(rival.get(), testing::Each(expected));
 }
 
-TEST_F(DecoderKernels, OtherHeadsAndWeights) {
-  if (runtime->caps().ptx_emulated) GTEST_SKIP() << "SKIPPED: a CPU takes too long to build these";
-  Attention normalised{1, 16, 1, 128, 128, {}, {}, 64, 1e-6F, 1e-6F};
-  for (const std::int64_t past : {1, 1000, 9000})
-    expect_right(decoder_of(2, 896, 3968, normalised, {i4, 0, 0, 0, 128, f16, {}, 8}), past);
-  Attention windowed{1, 8, 8, 96, 96, {}, {}, 96};
-  windowed.window = 300;
-  for (const std::int64_t past : {7, 700}) expect_right(decoder_of(1, 384, 12416, windowed), past);
-  expect_right(decoder_of(Decoder::most_layers, 128, 128, {1, 2, 1, 256, 256}), 130, 30);
+/// Each builds a program of its own, which takes a CPU too long.
+class DecoderVariety : public DecoderKernels, public testing::WithParamInterface<int> {
+ protected:
+  void SetUp() override {
+    DecoderKernels::SetUp();
+    if (caps.ptx_emulated) GTEST_SKIP() << "SKIPPED: a CPU takes too long to build these";
+  }
+};
+
+TEST_P(DecoderVariety, RandomShapesFormatsAndRows) {
+  Random random(static_cast<std::uint64_t>(GetParam()));
+  if (GetParam() % 3 == 2) mask_bulk_copies();
+  const auto pick = [&](const auto& choices) {
+    return choices.at(static_cast<std::size_t>(random.integer(0, std::ssize(choices) - 1)));
+  };
+  const std::int64_t step = pick(std::array{32, 64, 96, 128, 256});
+  const auto format = [&] {
+    const DataType type = pick(std::array{u4, u4, i4, u8, i8, nf4, f16, bf16, f32});
+    const bool integers = type != nf4 && !is_floating(type);
+    const Layout layout = integers ? pick(std::array{Layout::mma, Layout::mma, Layout::osv16}) : Layout::osv16;
+    WeightsFormat result =
+        format_of(type, integers || type == nf4 ? pick(std::array<std::int64_t, 4>{step, step, 0, 16}) : 0, layout);
+    if (result.zero_type && random.integer(0, 3) == 0) result.scale_type = result.zero_type = f32;
+    return result;
+  };
+  Sequences sequences;
+  for (int left = 1 + GetParam() % 8; left > 0; left -= sequences.back().first)
+    sequences.emplace_back(static_cast<int>(random.integer(1, left)),
+                           random.integer(0, pick(std::array{40, 1500, 6000})));
+  const std::int64_t kv_heads = random.integer(1, 3);
+  Attention attention = heads_of(kv_heads * random.integer(1, 5), kv_heads, step);
+  attention.window = pick(std::array{0, 300});
+  const std::array formats{format(), format()};
+  const std::int64_t intermediate = step * random.integer(1, 6000 / step);
+  RegionBuilder region(sequences);
+  Value x = region.input(step * random.integer(1, 1000 / step));
+  for (int layer = 0; layer < 3; ++layer)
+    x = add_mlp_block(region, add_attention_block(region, x, attention, formats[0]), intermediate, formats[1]);
+  expect_right(region.problem());
 }
 
-TEST_F(DecoderKernels, RandomShapes) {
-  if (runtime->caps().ptx_emulated) GTEST_SKIP() << "SKIPPED: a CPU takes too long to build these";
-  Random random(3);
-  for (int round = 0; round < 8; ++round) {
-    const std::int64_t group = 64 * random.integer(1, 2);
-    const std::int64_t kv_heads = 2 * random.integer(1, 3);
-    const std::int64_t dim = group / 2 * random.integer(1, 3);
-    const Attention attention{1, kv_heads * random.integer(1, 5), kv_heads, dim, dim, {}, {}, dim};
-    const std::int64_t hidden = group * random.integer(1, 11);
-    const std::int64_t intermediate = group * random.integer(1, 45);
-    SCOPED_TRACE(fmt::format("round {}", round));
-    expect_right(decoder_of(3, hidden, intermediate, attention, {u4, 0, 0, 0, group, f16, u8}),
-                 random.integer(0, 1500));
-  }
-}
+INSTANTIATE_TEST_SUITE_P(Seeds, DecoderVariety, testing::Range(0, 16));
 
 }  // namespace
 }  // namespace nibble::test

@@ -164,9 +164,14 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
 
   const Explanation on_h200 =
       Core().explain(path, "tools/devices/nvidia-h200.json", {}, {{"input_ids", {1, 1}}, {"position_ids", {1, 1}}});
-  const bool plain_layers = !has_experts && GetParam().find("gemma2") == std::string::npos;
-  EXPECT_EQ(std::ranges::count(on_h200.nodes, "decoder_persistent_mma", &NodeReport::kernel),
-            plain_layers ? 5 * std::ranges::count_if(nodes, is_attention) : 0);
+  // One launch, and the one that readies it, serve all layers.
+  std::int64_t region_launches = 0;
+  for (const NodeReport& node : on_h200.nodes) {
+    const bool served = node.kernel == "decoder_persistent_mma";
+    EXPECT_TRUE(served || !is_attention(node)) << node.name << ": " << node.candidates.back().rejected;
+    region_launches += served ? node.launches : 0;
+  }
+  EXPECT_EQ(region_launches, 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Exports,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tools/bench/attention_cases.hpp"
+#include "tools/bench/decoder_cases.hpp"
 #include "tools/models/random.hpp"
 
 namespace nibble::bench {
@@ -149,6 +150,7 @@ std::vector<KernelCase> kernel_cases(const Context& context, const Options& opti
   add_products(cases, context, options);
   std::ranges::move(attention_cases(options), std::back_inserter(cases));
   add_experts(cases, context, options);
+  std::ranges::move(decoder_cases(context, options), std::back_inserter(cases));
   add_rows(cases);
   add_reductions(cases);
   std::vector<std::string> families;

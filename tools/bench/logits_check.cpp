@@ -44,6 +44,15 @@ std::span<T> row_of(const Tensor& matrix, std::int64_t row) {
   return {matrix.data<T>() + row * width, static_cast<std::size_t>(width)};
 }
 
+/// Fills in the experts of a region's routings, with which its trace ends.
+void read_trace(ocl::Stream& stream, const Task& last, const std::vector<Tensor>& experts) {
+  const Tensor trace(DataType::u8, {last.choice->trace_bytes});
+  stream.download(*last.outputs[1], trace);
+  const std::byte* end = trace.data() + trace.get_byte_size();
+  for (auto each = experts.rbegin(); each != experts.rend(); ++each)
+    std::copy_n(end -= each->get_byte_size(), each->get_byte_size(), each->data());
+}
+
 }  // namespace
 
 bool settle_near_tie(std::span<float> scores, std::span<const std::int32_t> chosen) {
@@ -71,8 +80,14 @@ LogitsCheck::Run LogitsCheck::record(const CompiledModel& model, std::int64_t pr
   Run run{prompt, random_tokens(model, prompt + forced_steps)};
   InferRequest request = model.create_infer_request();
   graph::Network& network = request.impl().network;
+  std::vector<Tensor> in_region;
   network.observe([&](const Task& task) {
-    if (task.node->as<graph::ExpertRouting>() != nullptr) run.experts.push_back(read_output(network.stream(), task, 1));
+    const bool stacked = task.choice && task.choice->selection.stacked;
+    if (task.node->as<graph::ExpertRouting>() != nullptr) {
+      run.experts.push_back(stacked ? in_region.emplace_back(DataType::i32, task.shape)
+                                    : read_output(network.stream(), task, 1));
+    }
+    if (stacked && !task.commands.empty()) read_trace(network.stream(), task, std::exchange(in_region, {}));
   });
   run.logits = forced_logits(request, run.tokens, prompt, chunk_);
   return run;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -19,8 +20,11 @@ using enum Attention::Input;
 class PagedStep {
  public:
   /// A sequence with a negative past only fills the step up. Tables and padding are the same for equal sequences.
-  PagedStep(const Attention& attention, std::vector<graph::Step::Sequence> sequences)
-      : step_{std::move(sequences)}, tables_(step_.sequences.size()) {
+  /// With `page_groups` it has so many whole tables, each in an order of its own, for layers that differ.
+  PagedStep(const Attention& attention, std::vector<graph::Step::Sequence> sequences, std::int64_t page_groups)
+      : step_{std::move(sequences)},
+        tables_(step_.sequences.size()),
+        group_(static_cast<std::size_t>(attention.page_group)) {
     for (const auto& sequence : step_.sequences) pages_ += ceil_div(sequence.past + sequence.rows, page_tokens);
     std::vector<graph::Page> free(static_cast<std::size_t>(pages_));
     std::iota(free.begin(), free.end(), 0);
@@ -36,10 +40,16 @@ class PagedStep {
       const std::int64_t keys = sequence.past + sequence.rows;
       tables_[i].assign(static_cast<std::size_t>(attention.page_group + 1),
                         std::vector(static_cast<std::size_t>(ceil_div(keys, page_tokens)), graph::no_page));
-      const std::int64_t unseen = attention.window > 0 ? (sequence.past + 1 - attention.window) / page_tokens : 0;
+      const std::int64_t unseen =
+          attention.window > 0 && page_groups == 0 ? (sequence.past + 1 - attention.window) / page_tokens : 0;
       for (auto page = tables_[i].back().begin() + std::max<std::int64_t>(unseen, 0); page != tables_[i].back().end();
            free.pop_back())
         *page++ = free.back();
+      if (page_groups > 0) tables_[i].assign(static_cast<std::size_t>(page_groups), std::vector(tables_[i].back()));
+      for (std::size_t group = 1; std::cmp_less(group, page_groups); ++group) {
+        std::vector<graph::Page>& table = tables_[i][group];
+        std::rotate(table.begin(), table.begin() + static_cast<std::ptrdiff_t>(group % table.size()), table.end());
+      }
       sequence.tables = tables_[i];
       // A quarter of the keys.
       for (std::int64_t word = 0; attention.padding && word < ceil_div(keys, 32); ++word)
@@ -60,7 +70,7 @@ class PagedStep {
     for (const graph::Step::Sequence& sequence : step_.sequences) {
       for (std::int64_t row = 0; row < sequence.past * format.heads; ++row) {
         const std::int64_t key = row / format.heads;
-        const graph::Page page = sequence.tables.back()[static_cast<std::size_t>(key / page_tokens)];
+        const graph::Page page = sequence.tables[group_][static_cast<std::size_t>(key / page_tokens)];
         if (page == graph::no_page) continue;
         const double size = std::ldexp(magnitude, static_cast<int>(random.integer(-1, 1)));
         cache.set(row % format.heads, page * page_tokens + key % page_tokens,
@@ -73,11 +83,12 @@ class PagedStep {
  private:
   graph::Step step_;
   std::vector<std::vector<std::vector<graph::Page>>> tables_;
+  std::size_t group_;
   std::int64_t pages_ = 2;
 };
 
-Problem problem_of(Attention a, const std::vector<graph::Step::Sequence>& sequences, double magnitude,
-                   std::uint64_t seed) {
+Problem problem_of(Attention& a, const std::vector<graph::Step::Sequence>& sequences, double magnitude,
+                   std::uint64_t seed, std::int64_t page_groups = 0) {
   Attention::Geometry& g = a.geometry;
   const std::int64_t queries = g.queries;
   const std::int64_t new_keys = a.cache_type ? queries : g.keys;
@@ -99,7 +110,7 @@ Problem problem_of(Attention a, const std::vector<graph::Step::Sequence>& sequen
   g.mask = {0, queries * longest, 0, longest};
   g.mask_key_stride = 1;
   if (a.cache_type) {
-    const PagedStep step(a, sequences);
+    const PagedStep step(a, sequences, page_groups);
     in[step_input] = step.words();
     in[k_cache_input] = step.cache({*a.cache_type, a.kv_heads, a.head_dim}, random, magnitude);
     in[v_cache_input] = step.cache({*a.cache_type, a.kv_heads, a.value_dim}, random, magnitude);
@@ -137,9 +148,22 @@ Problem problem_of(Attention a, const std::vector<graph::Step::Sequence>& sequen
 Tensor attention_reference(const Attention& attention, const std::vector<Tensor>& in) {
   const AttentionReference reference(attention, in);
   std::vector<double> all;
-  for (std::int64_t head = 0; head < attention.heads; ++head)
-    std::ranges::copy(reference.output(0, head), back_inserter(all));
-  return Tensor::from_floats(DataType::f32, {std::ssize(all)}, all);
+  const std::int64_t rows = attention.batch * attention.geometry.queries;
+  for (std::int64_t i = 0; i < rows * attention.heads; ++i)
+    std::ranges::copy(reference.output(i / attention.heads, i % attention.heads), back_inserter(all));
+  return Tensor::from_floats(DataType::f32, {rows, std::ssize(all) / rows}, all);
+}
+
+std::vector<Tensor> step_inputs(Attention& attention, const std::vector<std::pair<int, std::int64_t>>& given,
+                                std::uint64_t seed) {
+  constexpr std::int64_t page_groups = 2;
+  std::vector<graph::Step::Sequence> sequences;
+  attention.batch = 1, attention.geometry.queries = 0;
+  for (const auto& [rows, past] : given) {
+    sequences.insert(sequences.begin(), {attention.geometry.queries, rows, past});
+    attention.geometry.queries += rows;
+  }
+  return problem_of(attention, sequences, 1, seed, page_groups).inputs;
 }
 
 Problem attention_problem(Attention attention, std::int64_t past, double magnitude, std::uint64_t seed) {

@@ -76,13 +76,6 @@ double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t c
          entry(part.scales, 1);
 }
 
-Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in) {
-  Tensor y(DataType::f32, {fc.epilogue.gated ? fc.weights.n / 2 : fc.weights.n});
-  for (std::size_t n = 0; n < y.get_size(); ++n)
-    y.set_float(n, expected_output(fc, 0, weights, in, 0, static_cast<std::int64_t>(n)));
-  return y;
-}
-
 namespace {
 
 /// Each token's differ, as a router's do.

@@ -5,7 +5,6 @@
 #include "kernel_selector/attention/attention.hpp"
 #include "kernel_selector/convolution/convolution.hpp"
 #include "kernel_selector/cumulative_sum/cumulative_sum.hpp"
-#include "kernel_selector/decoder/decoder.hpp"
 #include "kernel_selector/experts/expert_product.hpp"
 #include "kernel_selector/experts/experts.hpp"
 #include "kernel_selector/layer_norm/layer_norm.hpp"
@@ -64,12 +63,12 @@ Problem ragged_attention_problem(selector::Attention attention,
 inline std::optional<double> cache_rounding_error(const selector::Attention& attention) {
   return attention.cache_type.value_or(DataType::f32) != DataType::f32 ? std::optional(1e-3) : std::nullopt;
 }
-/// The whole output of a problem of one row, or of one query.
-Tensor fc_reference(const selector::FullyConnected& fc, const graph::Weights& weights, const std::vector<Tensor>& in);
+/// The inputs of attention on sequences with so many new rows after so many in the cache, of which it fills in the
+/// geometry. A negative past only fills the step up. The step is the same for any seed, window or page group.
+std::vector<Tensor> step_inputs(selector::Attention& attention,
+                                const std::vector<std::pair<int, std::int64_t>>& sequences, std::uint64_t seed);
+/// The whole output, as [rows, heads * value_dim].
 Tensor attention_reference(const selector::Attention& attention, const std::vector<Tensor>& in);
-/// Of attention's geometry it takes the first columns. `magnitude` is that of the first layer's input. The
-/// error is that of what the layers add to it.
-Problem decoder_problem(selector::Decoder decoder, std::int64_t past, double magnitude = 1);
 Problem rms_norm_problem(const selector::RmsNorm& norm);
 /// `data` has the reduction's type and at least as many elements.
 Problem reduce_problem(const selector::Reduce& reduce, const Tensor& data);

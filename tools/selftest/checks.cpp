@@ -1,6 +1,7 @@
 #include "tools/selftest/checks.hpp"
 
 #include "tools/models/random.hpp"
+#include "tools/references/region_problem.hpp"
 #include "tools/selftest/small_problems.hpp"
 
 namespace nibble::bench {
@@ -30,19 +31,12 @@ Check attention(std::int64_t heads, std::int64_t kv_heads, DataType cache, int q
 Problem small_decoder() {
   Attention attention{1, 4, 2, 64, 64, {}, f16, 64};
   attention.causal = true;
-  attention.geometry.k.start = 256;
-  attention.geometry.v.start = 384;
-  const auto matrix = [](std::int64_t n, std::int64_t k) {
-    return WeightsFormat{u4, n, k, 0, 128, f16, u8, 0, Layout::mma};
-  };
-  const Epilogue residual{false, nullptr, false, true};
-  return decoder_problem({2,
-                          {FullyConnected{matrix(512, 256), 1, {}, {1e-6F}, {true}},
-                           {matrix(256, 256), 1, {}, {}, residual},
-                           {matrix(768, 256), 1, {}, {1e-6F}, {false, &operation("Silu"), true}},
-                           {matrix(256, 384), 1, {}, {}, residual}},
-                          attention},
-                         150);
+  const WeightsFormat format{u4, 0, 0, 0, 128, f16, u8, 0, Layout::mma};
+  RegionBuilder region({{1, 150}, {2, 40}});
+  RegionBuilder::Value x = region.input(256);
+  for (int layer = 0; layer < 2; ++layer)
+    x = add_mlp_block(region, add_attention_block(region, x, attention, format), 384, format);
+  return region.problem();
 }
 
 void add_language_checks(std::vector<Check>& checks, const DeviceCaps& device) {
@@ -54,7 +48,7 @@ void add_language_checks(std::vector<Check>& checks, const DeviceCaps& device) {
   }
   checks.push_back(attention(7, 1, f16, 1, 700));
   checks.push_back(attention(7, 1, f16, 37, 70));
-  if (device.bulk_local_memory > 0 && device.has_mma()) checks.push_back({"two decoder layers", small_decoder});
+  if (decoder_local_memory(device) > 0) checks.push_back({"two decoder layers", small_decoder});
   checks.push_back({"a draw under top-k and top-p", [] { return sample_problem(5003); }, 0});
   checks.push_back({"embedding", [] { return embedding_problem({u8, 50, 72, 0, 72, f16, u8}); }});
   checks.push_back({"RMSNorm", [] {

@@ -12,6 +12,7 @@
 #include "base/fail.hpp"
 #include "graph/exec/fallback.hpp"
 #include "kernel_selector/catalogue.hpp"
+#include "kernel_selector/decoder/decoder.hpp"
 #include "src/plugin/settings.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/rig.hpp"

@@ -2,14 +2,16 @@
 
 #include "base/fail.hpp"
 #include "base/files.hpp"
-#include "graph/exec/program.hpp"
+#include "graph/exec/region_offer.hpp"
 #include "graph/primitives/attention.hpp"
 #include "graph/primitives/fully_connected.hpp"
 #include "src/ir/reader.hpp"
+#include "src/plugin/explain.hpp"
 #include "src/plugin/settings.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/sweep.hpp"
 #include "tools/bench/timings.hpp"
+#include "tools/references/region_problem.hpp"
 
 namespace nibble::bench {
 namespace {
@@ -102,13 +104,24 @@ class Tuner {
     return times;
   }
 
+  /// Its first layers stand for all.
+  Times tune(const selector::Decoder& region) {
+    constexpr int timed_layers = 4;
+    const auto layers = std::ranges::count_if(
+        region.body, [](const auto& node) { return std::holds_alternative<selector::Attention>(node.params); });
+    const Outcome outcome = tune(problem_like(region, timed_layers, context_length), {}, tuning_key(region));
+    const double factor = std::max(1.0, static_cast<double>(layers) / timed_layers);
+    return {{1, {factor * outcome.default_us, factor * outcome.best_us}}};
+  }
+
   selector::Tuning tuning;
   Report rows = Report::array();
 
  private:
-  Outcome tune(Problem problem, std::optional<double> allowed_error = {}) {
+  Outcome tune(Problem problem, std::optional<double> allowed_error = {}, const std::string& key = {}) {
     const auto rig = std::make_shared<Rig>(stream_, std::move(problem));
-    const selector::Selection selection = rig->problem().select(untuned_);
+    selector::Selection selection = rig->problem().select(untuned_);
+    if (!key.empty()) selection.tuning_key = key;
     // On a CPU the next rank is the kernels for GPUs, which never win there.
     const int ranks = stream_.runtime().caps().gpu ? 1 : 0;
     const std::vector<Measurement> results = sweep(*rig, stream_.runtime(), selection, ranks, allowed_error);
@@ -147,14 +160,17 @@ class Tuner {
   selector::Context untuned_;
 };
 
-/// Whether one kernel serves the node's layers in the usual layouts. That gains far more than another layout can.
-bool runs_stacked(const graph::Program& program, const graph::Node& node) {
-  const graph::LayerStack* stack = program.stack_of(node);
-  if (stack == nullptr) return false;
-  selector::Decoder decoder = stack->describe(1, *program.options().precision);
-  for (selector::FullyConnected& fc : decoder.products)
-    fc.weights.layout = selector::choose_layout({fc}, {program.device()});
-  return bool(kernels(decoder).front()->accepts(decoder, program.device()));
+/// The regions that one kernel serves in a step of one token. That gains far more than another layout can.
+std::map<const graph::Region*, selector::Decoder> served_regions(graph::Program& program) {
+  std::map<const graph::Region*, selector::Decoder> served;
+  if (decoder_local_memory(program.device()) == 0 || program.graph().first_position == nullptr) return served;
+  const graph::Forecast forecast = forecast_step(program, {1, context_length});
+  std::map<const graph::Region*, std::vector<const graph::Task*>> members;
+  for (const graph::Foreseen& node : forecast) {
+    if (node.task.choice->selection.stacked) members[node.program->region_of(*node.task.node)].push_back(&node.task);
+  }
+  for (const auto& [region, tasks] : members) served.emplace(region, describe_region(tasks));
+  return served;
 }
 
 struct Job {
@@ -183,20 +199,24 @@ std::string tune(const Settings& settings, const std::filesystem::path& model) {
   const auto runtime = open_runtime(settings.device, quiet);
   const std::filesystem::path path = graph::tuning_path(runtime->caps(), runtime->options());
   if (path.empty()) fail("tuning results are kept in the cache folder, and there is none: give --cache-dir");
-  const graph::Program program(ir::read_model(model), runtime->caps(), runtime->options());
+  graph::Program program(ir::read_model(model), runtime->caps(), runtime->options());
 
   Tuner tuner(runtime);
   std::map<std::string, Job> jobs;
+  const auto regions = served_regions(program);
+  for (const auto& [region, decoder] : regions)
+    ++jobs.try_emplace(tuning_key(decoder), Job{[&tuner, own = &decoder] { return tuner.tune(*own); }})
+          .first->second.nodes;
   for (const graph::Node* node : program.nodes()) {
     if (!program.has_kernels(*node)) continue;
     const auto count = [&](const std::string& key, const std::function<Times()>& run) {
       Job& job = jobs.try_emplace(key, Job{run}).first->second;
       ++job.nodes;
-      job.stacked += runs_stacked(program, *node) ? 1 : 0;
+      job.stacked += regions.contains(program.region_of(*node)) ? 1 : 0;
     };
     if (const auto* fc = node->as<graph::FullyConnected>()) {
       const selector::ExpertProduct params = fc->describe_by_expert(node->operands(), 1, *runtime->options().precision);
-      const bool keep_layout = runs_stacked(program, *node);
+      const bool keep_layout = regions.contains(program.region_of(*node));
       count(tuning_key(params), [&tuner, params, keep_layout] { return tuner.tune(params, keep_layout); });
     } else if (const auto* attention = node->as<graph::CachedAttention>()) {
       count(tuning_key(attention->fixed), [&tuner, attention] { return tuner.tune(attention->fixed); });
