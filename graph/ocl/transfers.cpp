@@ -89,7 +89,7 @@ CopyRoute route_small_copy(Direction direction, std::size_t bytes, bool pinned, 
                            const std::function<bool()>& would_stall) {
   // NVIDIA's driver sends small uploads along with the commands, past the copy engine, and it is slow to report the end
   // of a download into pageable memory. The limits are estimates: docs/architecture.md has what was measured.
-  const std::size_t most_inline_bytes = pinned ? (24 << 10) - 1 : 64 << 10;
+  const std::size_t most_inline_bytes = pinned ? (48 << 10) - 1 : 64 << 10;
   const bool nvidia = device.ptx > 0;
   if (nvidia && direction == Direction::upload && bytes <= most_inline_bytes) return CopyRoute::ordinary;
   if (would_stall()) return CopyRoute::kernel;

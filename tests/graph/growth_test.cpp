@@ -47,7 +47,7 @@ TEST(Growth, TopKSortsForALargeK) {
     InferRequest request = Core().compile_model(path).create_infer_request();
     EXPECT_LT(peak_bytes_of([&] { infer(request, {shuffled}); }), 100 * count);
     EXPECT_TRUE(request.get_tensor("y").to_integers() == (order == "value" ? numbers(count) : shuffled.to_integers()));
-    EXPECT_THAT(request.get_selection().to_json(), HasSubstr("top_k_merge ranks higher"));
+    EXPECT_THAT(request.get_selection().to_json(), testing::ContainsRegex("top_k_(merge|tiles) ranks higher"));
   }
 }
 

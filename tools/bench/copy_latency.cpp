@@ -11,7 +11,7 @@ namespace nibble::bench {
 namespace {
 
 /// They lie on both sides of the limits in ocl::route_small_copy.
-constexpr std::int64_t small_sizes[] = {256, 23 << 10, 24 << 10, 51 << 10, 256 << 10};
+constexpr std::int64_t small_sizes[] = {256, 24 << 10, 48 << 10, 51 << 10, 256 << 10};
 constexpr std::size_t room = 2 * (256 << 10);
 constexpr std::size_t large_bytes = 200 << 20;
 
