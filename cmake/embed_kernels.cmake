@@ -7,11 +7,13 @@ foreach(file IN LISTS FILES)
   endif()
   set(path_of_${name} "${file}")
   file(READ "${file}" text)
-  string(APPEND entries "      {\"${name}\", R\"OPENCL(${text})OPENCL\"},\n")
+  string(APPEND entries "      {\"${name}\", R\"OPENCL(${text})OPENCL\"sv},\n")
 endforeach()
 file(WRITE "${OUTPUT}" "#include \"cl_kernels/sources.hpp\"
 
 std::span<const nibble::kernels::File> nibble::kernels::files() {
+  // With their lengths, which are too many steps for a compiler to count.
+  using namespace std::string_view_literals;
   static constexpr File all[]{
 ${entries}  };
   return all;

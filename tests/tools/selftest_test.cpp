@@ -24,11 +24,11 @@ TEST(Selftest, ItsChecksReachEveryKernel) {
 }
 
 TEST(Selftest, ReportsChecksRefusalsAndTimings) {
-  const std::string few_rows =
+  const std::string few_rows(
       select(selector::FullyConnected{{u4, 64, 128, 0, 128, f16, u8, 0, selector::Layout::osv32}, 8},
              {device_views()[0]->caps()})
           .winner()
-          .kernel.data();
+          .kernel);
   const Outcome outcome = nibble("selftest --json --filter xmx --filter softmax --filter " + few_rows);
   ASSERT_EQ(outcome.status, 0) << outcome.out << outcome.err;
   const Json report = Json::parse(outcome.out);
