@@ -51,6 +51,8 @@ Launch tiled_launch(const Attention& attention, const DeviceCaps& device, std::i
     return launch;
   }
   std::int64_t block = held_in_registers(attention, device);
+  // Finding the scale of a new row of u8 takes registers too, while a block waits in them.
+  if (attention.cache_type == DataType::u8 && device.lane_registers < 128) block = std::min<std::int64_t>(block, 16);
   while (block > least && !fits(attention, device, rows, block)) block /= 2;
   // An item takes several rows, and so reads local memory less often, only if that leaves no item without a job.
   const auto together = [&](std::int64_t jobs_a_row) {

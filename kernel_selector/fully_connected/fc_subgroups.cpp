@@ -39,7 +39,9 @@ std::int64_t span(const FullyConnected& fc) { return std::gcd<std::int64_t>(fc.w
 std::int64_t vector_size(const FullyConnected& fc, const DeviceCaps& device) {
   const WeightsFormat& weights = fc.weights;
   const std::int64_t lanes = device.subgroup_size;
-  const std::int64_t widest = 32 / std::max(8, bit_width(weights.type));
+  // Four widened bytes of each element leave too few registers for the sums of several rows.
+  const bool crowded = fc.rows != 1 && bit_width(weights.type) == 8 && device.lane_registers < 128;
+  const std::int64_t widest = crowded ? 2 : 32 / std::max(8, bit_width(weights.type));
   const std::int64_t line_columns = bit_width(weights.type) == 4 ? 2 : 1;
   // The columns of a block read must share a scale.
   const std::int64_t most = lanes == 16 && !device.subgroups_by_shfl

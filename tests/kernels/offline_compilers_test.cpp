@@ -53,11 +53,12 @@ std::map<std::string, Launch> default_launches(const DeviceCaps& device) {
         causal(heads, 4, dim, cache, queries));
   };
   add_product(u4, Layout::osv16, 1);
-  add_product(u8, Layout::osv64, 1);
+  for (const std::int64_t rows : {1, 4}) add_product(u8, Layout::osv64, rows);
   add_product(u4, Layout::osv64, 8);
   add_product(i4, Layout::osv32, 512);
   add("by expert", ExpertProduct{gate_up({u4, 1536, 2048, 128, 128, f16, u8, 0, Layout::osv32}, 1), 4096, 8, 8});
   for (const int queries : {1, 512}) add_attention(28, 128, f16, queries);
+  add_attention(16, 64, u8, 1);
   add("norm", RmsNorm{f16, f16, 8, 4096, 1e-6F, 0, RmsNorm::Residual::before});
   add("argmax", Reduce{Reduction::argmax, f32, {1 << 24}, {true}});
   add("combine", ExpertCombine{bf16, 8, 8, 7168, 64, true});

@@ -28,10 +28,10 @@ std::vector<std::string> nodes_of(const fs::path& model) {
   Options own_kernels;
   own_kernels.force_kernel = {"decoder_separate"};
   std::vector<std::string> nodes;
-  for (const NodeReport& node :
-       Core()
-           .explain(model, "tools/devices/nvidia-h200.json", own_kernels, {{"input_ids", {1, 1}}, {"position_ids", {1, 1}}})
-           .nodes)
+  for (const NodeReport& node : Core()
+                                    .explain(model, "tools/devices/nvidia-h200.json", own_kernels,
+                                             {{"input_ids", {1, 1}}, {"position_ids", {1, 1}}})
+                                    .nodes)
     nodes.push_back(fmt::format("{} {} {}", node.kernel, node.details, to_string(node.shape)));
   return nodes;
 }
