@@ -37,7 +37,8 @@ def last_logits(request: ov.InferRequest, tokens: list[int], past: int) -> np.nd
 
 def random_tokens(path: Path) -> list[int]:
     model = ov.Core().read_model(path)
-    routers = [node for node in model.get_ops() if node.get_type_name() == "TopK"]
+    # A TopK of one axis is no router: Granite sorts its rows by expert with one.
+    routers = [n for n in model.get_ops() if n.get_type_name() == "TopK" and len(n.get_output_partial_shape(0)) == 2]
     model.add_outputs([router.input_value(0) for router in routers])
     request = ov.Core().compile_model(model, "CPU", EXACT).create_infer_request()
 
@@ -46,6 +47,8 @@ def random_tokens(path: Path) -> list[int]:
         last_logits(request, tokens, 0)
         for output, router in enumerate(routers, 1):
             ranked = -np.sort(-request.get_output_tensor(output).data[-1])
+            if router.input_value(0).get_node().get_type_name() != "Softmax":
+                ranked = np.exp(ranked)
             chosen = router.get_output_partial_shape(0)[1].get_length()
             if ranked[chosen] > 0.99 * ranked[chosen - 1]:
                 return False

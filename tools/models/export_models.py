@@ -3,7 +3,7 @@
     python export_models.py OUT_DIR smollm2 llama-asym qwen3-sym ...
 
 `smollm2` is the real SmolLM2-135M-Instruct and `smollm2-cut` its first four layers. The others are small models with
-seeded random weights, named FAMILY-asym or FAMILY-sym, and resnet18 and the real models of OTHER_MODELS, named
+seeded random weights, named FAMILY-SCHEME with one of SCHEMES, and resnet18 and the real models of OTHER_MODELS, named
 NAME-fp16 or NAME-int8. A model that is already in OUT_DIR is kept.
 
 If a checkpoint cannot be downloaded, the other models are still exported, and the exit status is 75. Any other failure
@@ -58,7 +58,48 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gemma2": {"head_dim": 64, "sliding_window": 24, "query_pre_attn_scalar": 64},
     "mixtral": {"num_local_experts": 4, "num_experts_per_tok": 2},
     "qwen3_moe": {"head_dim": 64, "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128},
+    "qwen2_moe": {
+        "num_experts": 8,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+        "shared_expert_intermediate_size": 384,
+    },
+    "gpt_oss": {
+        "head_dim": 64,
+        "sliding_window": 24,
+        "intermediate_size": 256,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+        "max_position_embeddings": 131072,
+    },
+    "granitemoe": {
+        "intermediate_size": 128,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+        "attention_multiplier": 0.1,
+        "embedding_multiplier": 12.0,
+        "residual_multiplier": 0.22,
+        "logits_scaling": 6.0,
+    },
+    "gemma3": {
+        "model_type": "gemma3_text",
+        "head_dim": 64,
+        "sliding_window": 24,
+        "query_pre_attn_scalar": 64,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
 }
+
+SCHEMES = {
+    "asym": ["--weight-format", "int4"],
+    "sym": ["--weight-format", "int4", "--sym"],
+    "sym32": ["--weight-format", "int4", "--sym", "--group-size", "32"],
+    "mixed": ["--weight-format", "int4", "--ratio", "0.5"],
+    "mxfp4": ["--weight-format", "mxfp4"],
+}
+
+# Noise for the parameters that start out constant and need more than most. gpt-oss clamps its gates at 7.
+NOISE = {"gate_up_proj_bias": 4.0, "down_proj_bias": 0.2, "sinks": 2.0}
 
 
 class DownloadError(Exception):
@@ -85,9 +126,9 @@ def save_random_model(family: str, folder: Path) -> None:
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings))
     with torch.no_grad():
         # Biases start at 0 and norm weights at 1, which would hide a kernel that ignores them.
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter.add_(0.2 * torch.randn_like(parameter))
+        for name, parameter in model.named_parameters():
+            if noise := NOISE.get(name.rpartition(".")[2], 0.2 if parameter.ndim == 1 else 0):
+                parameter.add_(noise * torch.randn_like(parameter))
     model.save_pretrained(folder)
 
 
@@ -119,7 +160,7 @@ def export(name: str, destination: Path) -> None:
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         source, exported = Path(scratch, "source"), Path(scratch, "exported")
         family, _, scheme = name.partition("-")
-        arguments = [str(source), "--task", "text-generation-with-past", "--weight-format", "int4"]
+        arguments = [str(source), "--task", "text-generation-with-past"]
         if family == "resnet18":
             export_resnet(scheme, exported)
             shutil.move(exported, destination)
@@ -129,17 +170,17 @@ def export(name: str, destination: Path) -> None:
             arguments = [download(repository), *options, "--weight-format", scheme]
         elif family == "smollm2":
             save_real_model(4 if scheme == "cut" else None, source)
-            arguments += ["--group-size", "64"]  # Its width, 576, is no multiple of the default 128.
+            arguments += [*SCHEMES["asym"], "--group-size", "64"]  # Its width, 576, is no multiple of the default 128.
         else:
             save_random_model(family, source)
-            arguments += ["--sym"] if scheme == "sym" else []
+            arguments += SCHEMES[scheme]
         sys.argv = ["optimum-cli", "export", "openvino", "--disable-convert-tokenizer", "-m", *arguments, str(exported)]
         optimum_cli()
         shutil.move(exported, destination)
 
 
 def main() -> None:
-    names = ["smollm2", "smollm2-cut"] + [f"{family}-{scheme}" for family in FAMILIES for scheme in ("asym", "sym")]
+    names = ["smollm2", "smollm2-cut"] + [f"{family}-{scheme}" for family in FAMILIES for scheme in SCHEMES]
     names += [f"{name}-{scheme}" for name in [*OTHER_MODELS, "resnet18"] for scheme in ("fp16", "int8")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out_dir", type=Path)
