@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <variant>
 
 #include "kernel_selector/convolution/convolution.hpp"
@@ -21,6 +22,8 @@ struct WeightsProduct {
 /// A MatMul's and a Convolution's buffers are their inputs, and then the output.
 struct LibraryWork {
   std::variant<WeightsProduct, MatMul, Convolution> kind;
+  /// Set instead for another library's work, such as MPI's: the call that the primitive has prepared itself.
+  std::any prepared = {};
 };
 
 inline LibraryCall library_call(LibraryWork work, std::vector<Arg> buffers) {

@@ -1,5 +1,7 @@
 #include "graph/exec/command.hpp"
 
+#include "kernel_selector/library.hpp"
+
 namespace nibble::graph {
 
 void Command::enqueue(ocl::Queue& queue, ocl::Event* event) {
@@ -16,7 +18,9 @@ Command Launcher::bind(const selector::Item& item, const ocl::Bindings& bindings
   if (const auto* copy = std::get_if<selector::Copy>(&item))
     return Command(Command::Copy{buffer(copy->args[0]), buffer(copy->args[1]), static_cast<std::size_t>(copy->bytes)});
   const auto& call = std::get<selector::LibraryCall>(item);
-  Command::LibraryCall library{onednn::prepare(*call.work, stream_.runtime(), workspace_), {}};
+  const auto* prepared = std::any_cast<onednn::Call>(&call.work->prepared);
+  Command::LibraryCall library{
+      prepared != nullptr ? *prepared : onednn::prepare(*call.work, stream_.runtime(), workspace_), {}};
   for (const selector::Arg& arg : call.args) library.buffers.push_back(buffer(arg));
   return Command(std::move(library));
 }

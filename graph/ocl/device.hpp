@@ -34,6 +34,8 @@ class Device {
   static Device& find(std::string_view id);
 
   const std::string& id() const { return id_; }
+  /// Known without opening the device, which takes some of its memory.
+  const std::string& name() const { return caps_.name; }
   /// The first call creates the context and probes the device.
   const selector::DeviceCaps& caps();
   Handle& handle();

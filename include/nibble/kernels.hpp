@@ -72,8 +72,10 @@ class Kernels {
   /// What the selector chose for the last call that ran a kernel.
   NodeReport last_selection() const;
 
- private:
   class Impl;
+  Impl& impl() const { return *impl_; }
+
+ private:
   std::shared_ptr<Impl> impl_;
 };
 

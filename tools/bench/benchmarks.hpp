@@ -13,6 +13,8 @@ struct Settings {
   std::string device;
   Options options;
   bool json = false;
+  /// Across the ranks of `mpirun`.
+  bool splits_experts = false;
 };
 
 struct KernelSettings {
