@@ -24,6 +24,21 @@ RANDOM_PROMPT = 29
 QUESTION = "<|im_start|>user\nWhy is the sky blue? Explain it at length.<|im_end|>\n<|im_start|>assistant\n"
 
 
+def read_language_model(folder: Path) -> ov.Model:
+    """A multimodal model's text embeddings are put in front of its language model."""
+    if (folder / "openvino_model.xml").exists():
+        return ov.Core().read_model(folder / "openvino_model.xml")
+    table = ov.Core().read_model(folder / "openvino_text_embeddings_model.xml")
+    model = ov.Core().read_model(folder / "openvino_language_model.xml")
+    embeddings = model.input("inputs_embeds")
+    for reader in embeddings.get_target_inputs():
+        reader.replace_source_output(table.get_results()[0].input_value(0))
+    model.remove_parameter(embeddings.get_node())
+    table.input().set_names({"input_ids"})
+    model.add_parameters(table.get_parameters())
+    return model
+
+
 def last_logits(request: ov.InferRequest, tokens: list[int], past: int) -> np.ndarray:
     inputs = {
         "input_ids": np.array([tokens], np.int64),
@@ -31,12 +46,14 @@ def last_logits(request: ov.InferRequest, tokens: list[int], past: int) -> np.nd
         "position_ids": np.arange(past, past + len(tokens), dtype=np.int64)[None],
         "beam_idx": np.zeros(1, np.int32),
     }
-    names = {name for port in request.model_inputs for name in port.get_names()}
+    names = {name: port.get_partial_shape() for port in request.model_inputs for name in port.get_names()}
+    if len(names.get("position_ids", [])) == 3:
+        inputs["position_ids"] = np.stack([inputs["position_ids"]] * names["position_ids"][0].get_length())
     return np.array(request.infer({name: value for name, value in inputs.items() if name in names})[0][0, -1])
 
 
-def random_tokens(path: Path) -> list[int]:
-    model = ov.Core().read_model(path)
+def random_tokens(folder: Path) -> list[int]:
+    model = read_language_model(folder)
     # A TopK of one axis is no router: Granite sorts its rows by expert with one.
     routers = [n for n in model.get_ops() if n.get_type_name() == "TopK" and len(n.get_output_partial_shape(0)) == 2]
     model.add_outputs([router.input_value(0) for router in routers])
@@ -63,13 +80,12 @@ def random_tokens(path: Path) -> list[int]:
 
 
 def record(folder: Path) -> None:
-    path = folder / "openvino_model.xml"
-    request = ov.Core().compile_model(path, "CPU", EXACT).create_infer_request()
+    request = ov.Core().compile_model(read_language_model(folder), "CPU", EXACT).create_infer_request()
     if folder.name.startswith("smollm2"):
         tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(QUESTION).ids
         prompt = len(tokens)
     else:
-        tokens, prompt = random_tokens(path), RANDOM_PROMPT
+        tokens, prompt = random_tokens(folder), RANDOM_PROMPT
     logits = [last_logits(request, tokens[:prompt], 0)]
     for position in range(prompt, prompt + STEPS):
         if position == len(tokens):

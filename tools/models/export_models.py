@@ -44,6 +44,34 @@ SMALL_SHAPE: dict[str, Any] = {
     "eos_token_id": 2,
 }
 
+# Three layers with the gated delta rule, and then one with attention.
+DELTA_NET: dict[str, Any] = {
+    "num_hidden_layers": 4,
+    "head_dim": 64,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+
+# For the families that are exported with their vision tower.
+VISION: dict[str, dict[str, Any]] = {
+    "qwen3_5": {
+        "vision_config": {
+            "depth": 1,
+            "hidden_size": 128,
+            "intermediate_size": 128,
+            "num_heads": 2,
+            "out_hidden_size": 256,
+            "num_position_embeddings": 64,
+        },
+        "image_token_id": 996,
+        "video_token_id": 997,
+        "vision_start_token_id": 998,
+        "vision_end_token_id": 999,
+    },
+}
+
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {"tie_word_embeddings": True},
     "qwen2": {"rope_theta": 1e6},
@@ -63,6 +91,22 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "num_experts_per_tok": 2,
         "moe_intermediate_size": 128,
         "shared_expert_intermediate_size": 384,
+    },
+    "qwen3_next": {
+        **DELTA_NET,
+        "num_experts": 8,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 128,
+        "shared_expert_intermediate_size": 128,
+    },
+    "qwen3_5": {
+        **DELTA_NET,
+        "rope_parameters": {"rope_theta": 1e7, "partial_rotary_factor": 0.25, "mrope_section": [3, 3, 2]},
+    },
+    "lfm2": {
+        "num_hidden_layers": 3,
+        "layer_types": ["conv", "full_attention", "conv"],
+        "block_auto_adjust_ff_dim": False,
     },
     "gpt_oss": {
         "head_dim": 64,
@@ -119,16 +163,23 @@ def download(repository: str) -> str:
 
 def save_random_model(family: str, folder: Path) -> None:
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     torch.manual_seed(0)
-    settings = {"model_type": family, **SMALL_SHAPE, **FAMILIES[family]}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**settings))
+    settings = {**SMALL_SHAPE, **FAMILIES[family]}
+    if family in VISION:
+        config = AutoConfig.for_model(family, text_config=settings, **VISION[family])
+        model = AutoModelForImageTextToText.from_config(config)
+    else:
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**{"model_type": family, **settings}))
     with torch.no_grad():
         # Biases start at 0 and norm weights at 1, which would hide a kernel that ignores them.
         for name, parameter in model.named_parameters():
             if noise := NOISE.get(name.rpartition(".")[2], 0.2 if parameter.ndim == 1 else 0):
                 parameter.add_(noise * torch.randn_like(parameter))
+            # As it starts out, the delta rule forgets a token by the next, which would hide a wrong state.
+            if name.endswith(".A_log"):
+                parameter.sub_(5)
     model.save_pretrained(folder)
 
 
@@ -160,7 +211,7 @@ def export(name: str, destination: Path) -> None:
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         source, exported = Path(scratch, "source"), Path(scratch, "exported")
         family, _, scheme = name.partition("-")
-        arguments = [str(source), "--task", "text-generation-with-past"]
+        arguments = [str(source), "--task", "image-text-to-text" if family in VISION else "text-generation-with-past"]
         if family == "resnet18":
             export_resnet(scheme, exported)
             shutil.move(exported, destination)
