@@ -40,7 +40,7 @@ def read_language_model(folder: Path) -> ov.Model:
 
 
 def last_logits(request: ov.InferRequest, tokens: list[int], past: int) -> np.ndarray:
-    inputs = {
+    inputs: dict[str, np.ndarray] = {
         "input_ids": np.array([tokens], np.int64),
         "attention_mask": np.ones((1, past + len(tokens)), np.int64),
         "position_ids": np.arange(past, past + len(tokens), dtype=np.int64)[None],
