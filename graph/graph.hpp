@@ -37,6 +37,8 @@ struct Node {
   /// False if only its shape matters. It is exact after `Graph::tidy`, and may be true too often before.
   bool computed = true;
   std::size_t index = 0;
+  /// Which of the program's devices it is on.
+  std::size_t part = 0;
 
   template <class P>
   const P* as() const {
@@ -66,6 +68,7 @@ struct Variable {
   std::string name;
   DataType type;
   std::optional<Shape> shape;
+  std::size_t part = 0;
 };
 
 /// How a language model's text may be cut into steps, so that each token is the one that a single inference over the
@@ -96,6 +99,8 @@ class Graph {
   /// A scalar parameter that no caller sees: the first position to compute logits for. Null if there is none.
   Node* first_position = nullptr;
   StepRules step_rules;
+  /// How many layers each device has. Empty if there is only one.
+  std::vector<std::int64_t> layers_by_part;
   /// Of its loops.
   std::vector<Graph> bodies;
   /// The elements that constant folding may still visit, here and in the bodies.

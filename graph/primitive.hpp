@@ -57,6 +57,7 @@ struct Needs {
     loop,           ///< It runs body `index`, and has no output of its own.
     loop_variable,  ///< The last value of variable `index` of the loop that is its first input.
     loop_stack,     ///< Output `index` of that loop, from every turn.
+    other_part,     ///< Its first input, which is on another device.
   };
 
   Source source = Source::kernels;
@@ -67,6 +68,9 @@ struct Needs {
   bool appends = false;
   /// The shapes that it leaves depend on elements that only the device has, so no recording of it can run again.
   bool shapes_from_data = false;
+
+  /// Whether kernels change variable `index` in place through it, so that all its readers must be on one device.
+  bool stays() const { return source == Source::kv_cache; }
 };
 
 /// An operation of the graph. It is immutable, and everything it says follows from its fields and its operands.

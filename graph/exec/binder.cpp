@@ -2,22 +2,18 @@
 
 namespace nibble::graph {
 
-Binder::Binder(const Program& program, BufferPool& pool, Recording& recording)
-    : program_(program),
-      pool_(pool),
-      recording_(recording),
-      stream_(recording.launcher.stream()),
-      slots_(program.nodes().size()) {}
+Binder::Binder(const Program& program, BufferPools& pools, Recording& recording)
+    : program_(program), pools_(pools), recording_(recording), slots_(program.nodes().size()) {}
 
 Binder::~Binder() {
   for (Slot& slot : all_slots_) release(slot, nullptr);
 }
 
-Binder::Slot& Binder::take(std::size_t bytes) {
+Binder::Slot& Binder::take(const Node& node, std::size_t bytes) {
   const bool pooled = program_.options().buffer_reuse != BufferReuse::off;
-  const ocl::Buffer& buffer =
-      recording_.buffers.emplace_back(pooled ? pool_.take(bytes) : stream_.runtime().allocate(bytes));
-  return all_slots_.emplace_back(Slot{&buffer, 0, pooled});
+  const ocl::Buffer& buffer = recording_.buffers.emplace_back(pooled ? pools_[node.part].take(bytes)
+                                                                     : lane_of(node).stream.runtime().allocate(bytes));
+  return all_slots_.emplace_back(Slot{&buffer, 0, pooled, node.part});
 }
 
 void Binder::attach(const Node& node, Slot& slot) {
@@ -30,9 +26,9 @@ void Binder::attach(const Node& node, Slot& slot) {
 
 void Binder::release(Slot& slot, Task* after) {
   if (!std::exchange(slot.pooled, false)) return;
-  pool_.give_back(*slot.buffer);
+  pools_[slot.part].give_back(*slot.buffer);
   if (after != nullptr && program_.options().buffer_reuse == BufferReuse::poison)
-    after->poisoned.push_back(slot.buffer);
+    after->poisoned.emplace_back(slot.buffer, slot.part);
 }
 
 void Binder::release_inputs(const Node& node, Task* after) {
@@ -50,7 +46,7 @@ void Binder::provide(const Node& node, const ocl::Buffer& buffer) {
 
 // It is not from the pool, since a replay does not upload it again.
 void Binder::upload(const Node& node, const Tensor& value) {
-  provide(node, recording_.buffers.emplace_back(stream_.upload(value)));
+  provide(node, recording_.buffers.emplace_back(lane_of(node).stream.upload(value)));
 }
 
 void Binder::alias(const Node& node) {
@@ -59,7 +55,7 @@ void Binder::alias(const Node& node) {
 }
 
 void Binder::leave_empty(const Node& node) {
-  for (std::size_t port = 0; port < node.types.size(); ++port) attach(node, take(0));
+  for (std::size_t port = 0; port < node.types.size(); ++port) attach(node, take(node, 0));
   release_inputs(node, nullptr);
 }
 
@@ -86,19 +82,19 @@ void Binder::compute(Task given) {
   std::vector<Slot*> taken;
   try {
     for (const DataType type : node.types) {
-      attach(node, *taken.emplace_back(&take(byte_size(type, task.shape))));
+      attach(node, *taken.emplace_back(&take(node, byte_size(type, task.shape))));
       task.outputs.push_back(taken.back()->buffer);
     }
     // The trace, which nothing may overwrite before a profile is read.
     if (stacked)
       task.outputs.push_back(&recording_.buffers.emplace_back(
-          stream_.runtime().allocate(static_cast<std::size_t>(task.choice->trace_bytes))));
+          lane_of(node).stream.runtime().allocate(static_cast<std::size_t>(task.choice->trace_bytes))));
     if (task.choice) {
       ocl::Bindings bindings{task.inputs, task.outputs};
       for (const std::int64_t bytes : task.choice->plan.scratch_bytes)
-        bindings.scratch.push_back(taken.emplace_back(&take(static_cast<std::size_t>(bytes)))->buffer);
+        bindings.scratch.push_back(taken.emplace_back(&take(node, static_cast<std::size_t>(bytes)))->buffer);
       for (const selector::Item& item : task.choice->plan.items)
-        task.commands.push_back(recording_.launcher.bind(item, bindings));
+        task.commands.push_back(lane_of(node).launcher.bind(item, bindings));
     }
   } catch (const Error&) {
     rethrow_for(node);

@@ -9,7 +9,7 @@ namespace nibble::graph {
 /// pool after its last reader.
 class Binder {
  public:
-  Binder(const Program& program, BufferPool& pool, Recording& recording);
+  Binder(const Program& program, BufferPools& pools, Recording& recording);
   /// Gives back the rest. The outputs stay valid until another inference runs.
   ~Binder();
   Binder(const Binder&) = delete;
@@ -31,18 +31,19 @@ class Binder {
     /// The nodes still to come that read it.
     std::size_t readers = 0;
     bool pooled = false;
+    std::size_t part = 0;
   };
 
-  Slot& take(std::size_t bytes);
+  Slot& take(const Node& node, std::size_t bytes);
+  Lane& lane_of(const Node& node) const { return recording_.lanes[node.part]; }
   void attach(const Node& node, Slot& slot);
   void release(Slot& slot, Task* after);
   void release_inputs(const Node& node, Task* after);
   void add_inputs(Task& task, const Node& node) const;
 
   const Program& program_;
-  BufferPool& pool_;
+  BufferPools& pools_;
   Recording& recording_;
-  ocl::Stream& stream_;
   std::deque<Slot> all_slots_;
   std::vector<std::vector<Slot*>> slots_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 
@@ -33,5 +34,8 @@ class BufferPool {
   std::multimap<std::size_t, Entry> free_;
   std::int64_t round_ = 0;
 };
+
+/// By Node::part.
+using BufferPools = std::deque<BufferPool>;
 
 }  // namespace nibble::graph

@@ -33,10 +33,10 @@ void give_way(selector::Selection& selection, const std::string& reason) {
   }
 }
 
-void build_in_parallel(const NodeChoices& choices, const ocl::Runtime& runtime) {
-  std::vector<const selector::Plan*> plans;
-  for (const auto& [node, choice] : choices) plans.push_back(&choice->plan);
-  runtime.build(plans);
+void build_in_parallel(const NodeChoices& choices, const ocl::Runtimes& runtimes) {
+  std::vector<std::vector<const selector::Plan*>> plans(runtimes.size());
+  for (const auto& [node, choice] : choices) plans[node->part].push_back(&choice->plan);
+  for (std::size_t part = 0; part < plans.size(); ++part) runtimes[part]->build(plans[part]);
 }
 
 }  // namespace
@@ -54,12 +54,13 @@ selector::Plan build_winner(selector::Selection& selection, const ocl::Runtime& 
   return plan;
 }
 
-void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtime& runtime) {
-  build_in_parallel(choices, runtime);
+void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtimes& runtimes) {
+  build_in_parallel(choices, runtimes);
   std::map<const Region*, std::string> failed_regions;
   for (const auto& [node, choice] : choices) {
     if (!choice->selection.stacked) continue;
-    if (const auto reason = build_failure(choice->plan, runtime)) failed_regions[program.region_of(*node)] = *reason;
+    if (const auto reason = build_failure(choice->plan, *runtimes[node->part]))
+      failed_regions[program.region_of(*node)] = *reason;
   }
   for (const auto& [node, choice] : choices) {
     try {
@@ -67,7 +68,7 @@ void build_choices(const NodeChoices& choices, const Program& program, const ocl
         give_way(choice->selection, failed_regions.at(program.region_of(*node)));
         choice->plan = choice->selection.plan();
       }
-      settle(choice->selection, choice->plan, runtime);
+      settle(choice->selection, choice->plan, *runtimes[node->part]);
     } catch (const Error&) {
       rethrow_for(*node);
     }

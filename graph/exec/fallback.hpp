@@ -13,6 +13,6 @@ void settle(selector::Selection& selection, selector::Plan& plan, const ocl::Run
 selector::Plan build_winner(selector::Selection& selection, const ocl::Runtime& runtime);
 
 /// The same for many nodes, in parallel. The nodes of a region give way together.
-void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtime& runtime);
+void build_choices(const NodeChoices& choices, const Program& program, const ocl::Runtimes& runtimes);
 
 }  // namespace nibble::graph

@@ -44,7 +44,7 @@ void LoopRunner::take_turn() {
 }
 
 void LoopRunner::collect(std::int64_t expected) {
-  ocl::Stream& stream = body_.stream();
+  ocl::Stream& stream = body_.stream(node_.part);
   for (std::size_t i = 0; i < stacks_.size(); ++i) {
     Stack& stack = stacks_[i];
     const Placed& output = body_.output(i);
@@ -83,7 +83,7 @@ void LoopRunner::run(const Task& task) try {
     take_turn();
     collect(has_condition_ ? std::min(limit, 2 * turns_ + 1) : limit);
     goes_on = ++turns_ < limit && (!has_condition_ || body_.read_output(stacks_.size()).get_integer(0) != 0);
-    if (turns_ % turns_between_waits == 0) body_.stream().finish();
+    if (turns_ % turns_between_waits == 0) body_.stream(node_.part).finish();
   }
 } catch (const Error&) {
   rethrow_for(node_);

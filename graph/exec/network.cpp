@@ -14,10 +14,21 @@ using Source = Needs::Source;
 /// Of the device's memory, for the recordings beside the latest.
 constexpr std::int64_t recordings_share = 32;
 
+std::size_t recordings_bytes(const Program& program) {
+  std::int64_t least = program.device().global_memory;
+  for (std::size_t part = 1; part < program.parts(); ++part)
+    least = std::min(least, program.device(part).global_memory);
+  return static_cast<std::size_t>(least / recordings_share);
+}
+
+bool is_transfer(const Task& task) { return task.node->primitive->needs().source == Source::other_part; }
+
 }  // namespace
 
-Network::Shared::Shared(const std::shared_ptr<const ocl::Runtime>& runtime, const KvPool* pages)
-    : stream(runtime, pages != nullptr ? std::optional(pages->queue()) : std::nullopt) {}
+Network::Shared::Shared(const ocl::Runtimes& runtimes, const KvPool* pages) {
+  for (const auto& runtime : runtimes)
+    lanes.emplace_back(runtime, pages != nullptr ? std::optional(pages->queue(lanes.size())) : std::nullopt);
+}
 
 Network::Network(std::shared_ptr<const Program> program, std::shared_ptr<KvPool> pages,
                  std::shared_ptr<SelectionDump> dump)
@@ -33,12 +44,13 @@ Network::Network(std::shared_ptr<const Program> program, std::shared_ptr<KvPool>
     : program_(std::move(program)),
       pages_(std::move(pages)),
       dump_(std::move(dump)),
-      shared_(shared ? std::move(shared) : std::make_shared<Shared>(program_->runtime(), pages_.get())),
-      inputs_(*program_, stream()),
-      state_(program_->graph().variables, stream()),
+      shared_(shared ? std::move(shared) : std::make_shared<Shared>(program_->runtimes(), pages_.get())),
+      inputs_(*program_, stream(program_->first_part())),
+      state_(program_->graph().variables, shared_->lanes),
+      steps_(program_->parts()),
       choices_(*program_),
-      recordings_(static_cast<std::size_t>(program_->device().global_memory / recordings_share)),
-      pool_(stream().runtime(), [this] { recordings_.clear(); }) {
+      recordings_(recordings_bytes(*program_)) {
+  for (const auto& runtime : program_->runtimes()) pools_.emplace_back(*runtime, [this] { recordings_.clear(); });
   for (const Node* node : program_->nodes()) {
     if (node->primitive->needs().source == Source::loop)
       loops_[node->index] = std::make_unique<LoopRunner>(*node, *this);
@@ -60,7 +72,8 @@ void Network::enqueue(KvContext context) {
   last_ = nullptr;
   try {
     if (shared_->cancelled) throw Cancelled("the inference was cancelled");
-    inputs_.upload(shared_->copies);
+    inputs_.upload(shared_->lanes[program_->first_part()].copies);
+    if (context_.overlaps) defer_host_work(true);
     if (!program_->can_replay()) recordings_.clear();
     Recording* recording = recordings_.find(key);
     const bool replays = recording != nullptr;
@@ -68,21 +81,31 @@ void Network::enqueue(KvContext context) {
     last_ = replays ? recording : &record(std::move(key));
     ++(replays ? counters_.replays : counters_.recordings);
     finish_inference();
+    if (context_.overlaps) defer_host_work(false);
   } catch (...) {
+    if (context_.overlaps) defer_host_work(false);
     last_ = nullptr;
     // What a failed recording took may be all that the device has.
-    pool_.clear();
+    for (BufferPool& pool : pools_) pool.clear();
     state_.roll_back();
     throw;
   }
 }
 
+void Network::defer_host_work(bool defer) {
+  for (std::size_t part = 1; part < program_->parts(); ++part) stream(part).queue().defers_host_work = defer;
+}
+
+void Network::finish() {
+  for (Lane& lane : shared_->lanes) lane.stream.finish();
+}
+
 Recording& Network::record(Signature signature) {
   recordings_.make_room();
-  pool_.end_round();
-  auto recording = std::make_unique<Recording>(shared_->launcher);
+  for (BufferPool& pool : pools_) pool.end_round();
+  auto recording = std::make_unique<Recording>(shared_->lanes);
   recording->signature = std::move(signature);
-  Recorder(*program_, *this, choices_, pool_, *recording).record();
+  Recorder(*program_, *this, choices_, pools_, *recording).record();
   return recordings_.add(std::move(recording));
 }
 
@@ -118,7 +141,7 @@ const ocl::Buffer* Network::held_buffer(const Node& node) const {
     case Source::loop_stack: return loops_.at(node.inputs[0]->index)->result(needs).buffer;
     case Source::variable: return state_.shape(needs.index) ? &state_.buffer(needs.index) : nullptr;
     case Source::kv_cache: return &pages_->buffer(needs.index);
-    case Source::kv_step: return &step_;
+    case Source::kv_step: return &steps_[node.part];
     default: return nullptr;
   }
 }
@@ -139,28 +162,47 @@ void Network::run(Recording& recording, std::size_t first) {
   }
   if (recording.appended && context_.prepare)
     std::exchange(context_.prepare, {})(recording.appended->first, recording.appended->second);
-  for (Task& task : tasks) run(task);
+  std::vector<const Task*> unsent;
+  for (auto task = tasks.begin(); task != tasks.end() && program_->parts() > 1; ++task) {
+    if (is_transfer(*task)) unsent.push_back(&*task);
+  }
+  for (Task& task : tasks) {
+    if (!unsent.empty() && unsent.front() == &task) send(unsent, *task.node);
+    run(task);
+  }
+}
+
+/// Sends all whose tensors are made before `next`, so that a cut takes one wait.
+void Network::send(std::vector<const Task*>& transfers, const Node& next) {
+  std::erase_if(transfers, [&](const Task* task) {
+    const Value from = task->node->inputs[0];
+    if (from->index > next.index) return false;
+    crossings_[task->node->index].send(stream(from->part), *task->inputs[0], byte_size(from.type(), task->shape));
+    return true;
+  });
 }
 
 void Network::run(Task& task) {
   if (shared_->cancelled) throw Cancelled("the inference was cancelled");
-  ocl::Queue& queue = stream().queue();
+  ocl::Stream& own = stream(task.node->part);
   if (task.choice) {
     const bool profiling = program_->options().profiling;
     task.events.resize(profiling ? task.commands.size() : 0);
     try {
       const auto lock = task.uses_pages ? lock_pages() : std::unique_lock<std::mutex>();
       for (std::size_t i = 0; i < task.commands.size(); ++i)
-        task.commands[i].enqueue(queue, profiling ? &task.events[i] : nullptr);
+        task.commands[i].enqueue(own.queue(), profiling ? &task.events[i] : nullptr);
     } catch (const Error&) {
       rethrow_for(*task.node);
     }
-    dump_tensors(*program_, stream(), task, counters_.recordings + counters_.replays);
+    dump_tensors(*program_, own, task, counters_.recordings + counters_.replays);
     if (observer_) observer_(task);
+  } else if (is_transfer(task)) {
+    crossings_.at(task.node->index).receive(own, *task.outputs[0]);
   } else {
     loops_.at(task.node->index)->run(task);
   }
-  for (const ocl::Buffer* buffer : task.poisoned) queue.fill(*buffer, 0xff);
+  for (const auto& [buffer, part] : task.poisoned) stream(part).queue().fill(*buffer, 0xff);
 }
 
 void Network::finish_inference() {
@@ -181,14 +223,16 @@ const Recording& Network::last() const {
 
 Tensor Network::read_output(std::size_t index) {
   const Port& port = program_->graph().outputs[index];
-  const Tensor tensor = shared_->copies.output_tensor(index, port.node->types[0], output(index).shape);
-  shared_->copies.download(output(index).held, tensor);
+  LargeCopies& copies = shared_->lanes[port.node->part].copies;
+  const Tensor tensor = copies.output_tensor(index, port.node->types[0], output(index).shape);
+  copies.download(output(index).held, tensor);
   return converted(tensor, port.type);
 }
 
 std::vector<const Task*> Network::kernel_tasks() const {
   std::vector<const Task*> all;
   for (const Task& task : last().tasks) {
+    if (is_transfer(task)) continue;
     if (task.choice) {
       all.push_back(&task);
     } else if (const Network* body = loops_.at(task.node->index)->last_turn()) {
@@ -201,7 +245,16 @@ std::vector<const Task*> Network::kernel_tasks() const {
 std::vector<NodeReport> Network::report() const { return report_tasks(kernel_tasks()); }
 
 std::vector<ProfilingInfo> Network::profile() {
-  return profile_tasks(kernel_tasks(), stream(), context_.cached_tokens);
+  std::vector<ProfilingInfo> all;
+  for (std::size_t part = 0; part < program_->parts(); ++part) {
+    std::vector<const Task*> tasks = kernel_tasks();
+    std::erase_if(tasks, [&](const Task* task) { return task->node->part != part; });
+    // Devices have clocks of their own, so each part starts where the one before ends.
+    const double start = all.empty() ? 0 : all.back().start_us + all.back().duration_us;
+    for (ProfilingInfo& entry : profile_tasks(tasks, stream(part), context_.cached_tokens))
+      all.emplace_back(std::move(entry)).start_us += start;
+  }
+  return all;
 }
 
 }  // namespace nibble::graph

@@ -7,6 +7,7 @@
 #include "graph/exec/report.hpp"
 #include "graph/exec/state.hpp"
 #include "graph/kv/kv_pool.hpp"
+#include "graph/ocl/crossing.hpp"
 
 namespace nibble::graph {
 
@@ -19,8 +20,10 @@ struct KvContext {
   /// The tokens that attention will read from the cache for each entry of the batch, for profiles.
   std::int64_t cached_tokens = 0;
   /// Called with the batch and the tokens that attention takes, before it runs. By the time it returns, or before the
-  /// inference if there is none, the Step must be on its way into Network::step_buffer.
+  /// inference if there is none, the Step must be on its way into each part's Network::step_buffer.
   std::function<void(std::int64_t batch, std::int64_t tokens)> prepare = {};
+  /// Another inference may follow before this one ends, so `enqueue` should not wait at a cut.
+  bool overlaps = false;
 };
 
 /// Runs a loaded program for one request or engine, with inputs, state and working memory of its own. One thread at a
@@ -40,10 +43,13 @@ class Network : Recorder::Host {
   Network& operator=(const Network&) = delete;
 
   const Program& program() const { return *program_; }
-  ocl::Stream& stream() { return shared_->stream; }
+  /// The inputs are on the first part's.
+  ocl::Stream& stream(std::size_t part = 0) { return shared_->lanes[part].stream; }
+  /// Waits for all parts.
+  void finish();
   Inputs& inputs() { return inputs_; }
   State& state() { return state_; }
-  ocl::Buffer& step_buffer() { return step_; }
+  ocl::Buffer& step_buffer(std::size_t part = 0) { return steps_[part]; }
   const Counters& counters() const { return counters_; }
 
   /// Queues an inference. If this fails, the state is as it was.
@@ -64,10 +70,8 @@ class Network : Recorder::Host {
 
  private:
   struct Shared {
-    Shared(const std::shared_ptr<const ocl::Runtime>& runtime, const KvPool* pages);
-    ocl::Stream stream;
-    Launcher launcher{stream};
-    LargeCopies copies{stream};
+    Shared(const ocl::Runtimes& runtimes, const KvPool* pages);
+    Lanes lanes;
     std::atomic<bool> cancelled = false;
   };
 
@@ -83,6 +87,8 @@ class Network : Recorder::Host {
   Signature signature() const;
   Recording& record(Signature signature);
   void run(Task& task);
+  void send(std::vector<const Task*>& transfers, const Node& next);
+  void defer_host_work(bool defer);
   void finish_inference();
   const Recording& last() const;
   std::vector<const Task*> kernel_tasks() const;
@@ -93,14 +99,15 @@ class Network : Recorder::Host {
   std::shared_ptr<Shared> shared_;
   Inputs inputs_;
   State state_;
-  ocl::Buffer step_;
+  std::vector<ocl::Buffer> steps_;
   /// Of the inference under way, or the last.
   KvContext context_;
   /// By the node's index.
   std::map<std::size_t, std::unique_ptr<LoopRunner>> loops_;
+  std::map<std::size_t, ocl::Crossing> crossings_;
   Choices choices_;
   RecordingCache recordings_;
-  BufferPool pool_;
+  BufferPools pools_;
   Recording* last_ = nullptr;
   std::function<void(const Task&)> observer_;
   Counters counters_;

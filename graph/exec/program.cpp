@@ -8,6 +8,7 @@
 #include "graph/exec/host_constants.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/exec/upload_weights.hpp"
+#include "graph/passes/layers.hpp"
 #include "graph/passes/page_kv_caches.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives/loop.hpp"
@@ -21,6 +22,9 @@ namespace nibble::graph {
 namespace {
 
 using Source = Needs::Source;
+
+/// What a cut leaves room for, unless the options bound the KV cache.
+constexpr std::int64_t usual_kv_tokens = 8192;
 
 bool serves_regions(const std::string& name) {
   return std::ranges::any_of(kernels(selector::Decoder{}), [&](const auto* kernel) { return kernel->name == name; });
@@ -53,11 +57,10 @@ selector::Tuning load_tuning(const selector::DeviceCaps& device, const Options& 
   }
 }
 
-Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool is_body)
-    : graph_(std::move(graph)),
-      device_(std::move(device)),
-      options_(std::move(options)),
-      tuning_(load_tuning(device_, options_)) {
+Program::Program(Graph graph, std::vector<Target> targets, Options options, std::optional<std::size_t> body_in)
+    : graph_(std::move(graph)), targets_(std::move(targets)), body_in_(body_in), options_(std::move(options)) {
+  const bool is_body = body_in_.has_value();
+  for (const Target& target : targets_) tunings_.push_back(load_tuning(target.caps, options_));
   parse_forced_kernels();
   rewrite();
   nodes_ = graph_.nodes();
@@ -84,7 +87,21 @@ Program::Program(Graph graph, selector::DeviceCaps device, Options options, bool
 }
 
 void Program::rewrite() {
-  PassSettings settings{{{device_, forced_everywhere_, &tuning_}, *options_.precision}, *options_.fusion};
+  const DataType usual_storage = options_.precision == Precision::f32 ? DataType::f32 : DataType::f16;
+  const DataType storage = options_.kv_cache_type.value_or(usual_storage);
+  selector::DeviceCaps common = device(first_part());
+  PassSettings settings{{{common, forced_everywhere_, &tunings_[first_part()]}, *options_.precision}, *options_.fusion};
+  for (std::size_t part = 0; part < parts() && parts() > 1 && !body_in_; ++part) {
+    const Target& target = targets_[part];
+    settings.parts.push_back({{{target.caps, forced_everywhere_, &tunings_[part]}, *options_.precision},
+                              target.free_bytes(),
+                              target.most_weights});
+    common.max_allocation = std::min(common.max_allocation, target.caps.max_allocation);
+    // Narrow tensors cannot cross a cut.
+    common.ptx = 0;
+  }
+  settings.kv_bytes_per_element =
+      static_cast<double>(byte_size(storage, {options_.kv_cache_tokens.value_or(usual_kv_tokens)}));
   settings.forced_by_node = forced_by_node_;
   settings.dumps_tensors = !options_.dump_tensors.empty();
   if (!options_.force_layout.empty()) settings.forced_layout = selector::parse_layout(options_.force_layout);
@@ -94,9 +111,10 @@ void Program::rewrite() {
     write_file(options_.dump_dir / "graphs" / fmt::format("{:02}-{}.txt", number++, pass), to_text(graph_));
   };
   run_passes(graph_, settings, dump);
-  const DataType usual_storage = options_.precision == Precision::f32 ? DataType::f32 : DataType::f16;
-  kv_ = page_kv_caches(graph_, options_.kv_cache_type.value_or(usual_storage));
+  kv_ = page_kv_caches(graph_, storage);
   graph_.tidy();
+  for (Node* node : graph_.nodes()) node->part = body_in_.value_or(node->part);
+  for (Variable& variable : graph_.variables) variable.part = body_in_.value_or(variable.part);
   dump("page_kv_caches");
 }
 
@@ -113,7 +131,7 @@ void Program::compile_bodies() {
     if (!options.dump_dir.empty()) options.dump_dir /= fmt::format("body-{}", needs.index);
     Graph& body = graph_.bodies[needs.index];
     body.folding_room = graph_.folding_room;
-    bodies_[node] = std::make_shared<Program>(std::move(body), device_, options, true);
+    bodies_[node] = std::make_shared<Program>(std::move(body), targets_, options, node->part);
     graph_.folding_room = bodies_[node]->graph_.folding_room;
     // A body gets its inputs from the device, all but the turn's number.
     const Program& inner = *bodies_[node];
@@ -152,7 +170,8 @@ bool Program::is_dumped(const Node& node) const {
 }
 
 SelectionContext Program::context_for(std::span<const Node* const> nodes) const {
-  SelectionContext context{{device_, forced_everywhere_, &tuning_}, *options_.precision};
+  const std::size_t part = nodes.empty() ? first_part() : nodes.front()->part;
+  SelectionContext context{{device(part), forced_everywhere_, &tunings_[part]}, *options_.precision};
   for (const Node* node : nodes) {
     const auto [first, end] = forced_by_node_.equal_range(node->name);
     for (auto entry = first; entry != end; ++entry) context.forced.push_back(entry->second);
@@ -173,14 +192,20 @@ selector::Selection Program::select(const Node& node, Operands in, const Shape& 
   rethrow_for(node);
 }
 
-void Program::load(std::shared_ptr<const ocl::Runtime> runtime) {
-  runtime_ = std::move(runtime);
+void Program::load(const ocl::Runtimes& runtimes) {
+  runtimes_ = runtimes;
   constants_.resize(nodes_.size());
-  ocl::Stream stream(runtime_);
+  for (std::size_t part = 0; part < parts(); ++part) load(part);
+  keep_only_host_constants(*this);
+  for (const auto& [loop, body] : bodies_) body->load(runtimes);
+}
+
+void Program::load(std::size_t part) {
+  ocl::Stream stream(runtime(part));
   std::vector<Node*> holders;
   std::vector<const Weights*> matrices;
   for (Node* node : nodes_) {
-    if (!placement(*node).device) continue;
+    if (!placement(*node).device || node->part != part) continue;
     if (const auto* constant = node->as<Constant>()) constants_[node->index] = stream.upload(constant->value);
     if (const auto* weights = node->as<Weights>()) {
       holders.push_back(node);
@@ -188,21 +213,26 @@ void Program::load(std::shared_ptr<const ocl::Runtime> runtime) {
     }
   }
   stream.finish();
-  const std::vector<DeviceWeights> uploaded = upload_weights(matrices, runtime_);
+  const std::vector<DeviceWeights> uploaded = upload_weights(matrices, runtime(part));
   for (std::size_t i = 0; i < holders.size(); ++i) {
     constants_[holders[i]->index] = uploaded[i].buffer;
     auto weights = std::make_shared<Weights>(matrices[i]->format, std::vector<WeightRows>{});
     weights->largest_scale = uploaded[i].largest_scale;
     holders[i]->primitive = weights;
   }
-  keep_only_host_constants(*this);
-  for (const auto& [loop, body] : bodies_) body->load(runtime_);
 }
 
-std::int64_t Program::weight_bytes() const {
+std::string Program::device_names() const {
+  std::vector<std::string> names;
+  for (const Target& target : targets_) names.push_back(target.caps.name);
+  return join(names, " + ");
+}
+
+std::int64_t Program::weight_bytes(std::optional<std::size_t> part) const {
   std::int64_t bytes = 0;
-  for (const ocl::Buffer& buffer : constants_) bytes += static_cast<std::int64_t>(buffer.size());
-  for (const auto& [loop, body] : bodies_) bytes += body->weight_bytes();
+  for (const Node* node : nodes_)
+    bytes += placement(*node).device && part.value_or(node->part) == node->part ? constant_bytes(*node) : 0;
+  for (const auto& [loop, body] : bodies_) bytes += body->weight_bytes(part);
   return bytes;
 }
 

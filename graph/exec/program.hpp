@@ -6,17 +6,37 @@
 
 namespace nibble::graph {
 
-/// A model after all passes, for one kind of device. It needs no device, and does not change.
+/// A device that may hold a part of a model.
+struct Target {
+  selector::DeviceCaps caps;
+  /// By other models.
+  std::int64_t used_bytes = 0;
+  /// The user's limit, in bytes.
+  std::optional<std::int64_t> most_weights = {};
+
+  std::int64_t free_bytes() const { return std::max<std::int64_t>(caps.global_memory - used_bytes, 0); }
+};
+
+/// A model after all passes, for one kind of device or cut into parts for several. It needs no device, and does not
+/// change.
 class Program {
  public:
   /// `options` must have their defaults filled in.
-  Program(Graph graph, selector::DeviceCaps device, Options options, bool is_body = false);
+  /// A loop's body is all in its loop's part.
+  Program(Graph graph, std::vector<Target> targets, Options options, std::optional<std::size_t> body_in = {});
+  Program(Graph graph, selector::DeviceCaps device, Options options)
+      : Program(std::move(graph), std::vector{Target{std::move(device)}}, std::move(options)) {}
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
   const Graph& graph() const { return graph_; }
   const std::vector<Node*>& nodes() const { return nodes_; }
-  const selector::DeviceCaps& device() const { return device_; }
+  std::size_t parts() const { return targets_.size(); }
+  /// The one that has the inputs.
+  std::size_t first_part() const { return body_in_.value_or(0); }
+  const selector::DeviceCaps& device(std::size_t part = 0) const { return targets_[part].caps; }
+  /// Of all parts, for reports.
+  std::string device_names() const;
   const Options& options() const { return options_; }
   const Placement& placement(const Node& node) const { return placements_[node.index]; }
 
@@ -42,10 +62,13 @@ class Program {
   SelectionContext context_for(std::span<const Node* const> nodes) const;
 
   /// Puts the weights and constants on the device. A Network needs this done.
-  void load(std::shared_ptr<const ocl::Runtime> runtime);
-  const std::shared_ptr<const ocl::Runtime>& runtime() const { return runtime_; }
+  void load(const ocl::Runtimes& runtimes);
+  void load(const std::shared_ptr<const ocl::Runtime>& runtime) { load(ocl::Runtimes{runtime}); }
+  const ocl::Runtimes& runtimes() const { return runtimes_; }
+  const std::shared_ptr<const ocl::Runtime>& runtime(std::size_t part = 0) const { return runtimes_[part]; }
   const ocl::Buffer& constant(const Node& node) const { return constants_[node.index]; }
-  std::int64_t weight_bytes() const;
+  /// Of one part, or of all. It needs no `load`.
+  std::int64_t weight_bytes(std::optional<std::size_t> part = {}) const;
 
   /// Narrows the declared shapes of inputs, by name, to show what would be selected for them. Not for running.
   void assume_shapes(const std::map<std::string, Shape>& shapes);
@@ -54,13 +77,15 @@ class Program {
   void parse_forced_kernels();
   void rewrite();
   void compile_bodies();
+  void load(std::size_t part);
   bool runs_kernels_for(const std::string& name) const;
 
   Graph graph_;
   std::vector<Node*> nodes_;
-  selector::DeviceCaps device_;
+  std::vector<Target> targets_;
+  std::optional<std::size_t> body_in_;
   Options options_;
-  selector::Tuning tuning_;
+  std::vector<selector::Tuning> tunings_;
   std::vector<std::string> forced_everywhere_;
   std::multimap<std::string, std::string> forced_by_node_;
   KvLayout kv_;
@@ -70,7 +95,7 @@ class Program {
   std::vector<Region> regions_;
   std::vector<const Region*> region_of_;
   std::map<const Node*, std::shared_ptr<Program>> bodies_;
-  std::shared_ptr<const ocl::Runtime> runtime_;
+  ocl::Runtimes runtimes_;
   std::vector<ocl::Buffer> constants_;
 };
 

@@ -8,12 +8,12 @@ namespace nibble::graph {
 
 using Source = Needs::Source;
 
-Recorder::Recorder(const Program& program, Host& host, Choices& choices, BufferPool& pool, Recording& recording)
+Recorder::Recorder(const Program& program, Host& host, Choices& choices, BufferPools& pools, Recording& recording)
     : program_(program),
       host_(host),
       choices_(choices),
       recording_(recording),
-      binder_(program, pool, recording),
+      binder_(program, pools, recording),
       evaluation_(program.graph(), {[&host](const Node& node, Operands in) { return host.held_shape(node, in); },
                                     [this](Value value) { return source_value(value); }}) {}
 
@@ -22,7 +22,7 @@ Tensor Recorder::source_value(Value value) {
   if (program_.placement(*value.node).host_computable) return {};
   bind_and_run();
   Tensor result(value.type(), evaluation_.shape(*value.node));
-  recording_.launcher.stream().download(binder_.buffer(value), result);
+  recording_.lanes[value->part].stream.download(binder_.buffer(value), result);
   return result;
 }
 
@@ -60,7 +60,7 @@ void Recorder::bind_and_run() {
   for (const Task& task : planned_) {
     if (task.choice && !task.choice->built) unbuilt.emplace_back(task.node, task.choice);
   }
-  build_choices(unbuilt, program_, *program_.runtime());
+  build_choices(unbuilt, program_, program_.runtimes());
   dump_sources(program_.runtime()->options().dump_dir, std::vector<const Task*>(tasks.begin(), tasks.end()));
 
   const std::size_t first = recording_.tasks.size();
@@ -74,7 +74,9 @@ void Recorder::bind_and_run() {
 void Recorder::bind(Task task) {
   const Node& node = *task.node;
   const Source source = node.primitive->needs().source;
-  if (task.choice || source == Source::loop) {
+  const bool crosses =
+      source == Source::other_part && program_.placement(node).runs_on_device() && element_count(task.shape) > 0;
+  if (task.choice || source == Source::loop || crosses) {
     binder_.compute(std::move(task));
   } else if (const ocl::Buffer* held = host_.held_buffer(node)) {
     binder_.provide(node, *held);

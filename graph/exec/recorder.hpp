@@ -27,7 +27,7 @@ class Recorder {
     ~Host() = default;
   };
 
-  Recorder(const Program& program, Host& host, Choices& choices, BufferPool& pool, Recording& recording);
+  Recorder(const Program& program, Host& host, Choices& choices, BufferPools& pools, Recording& recording);
 
   /// Fills the recording, and has the host run all of it.
   void record();

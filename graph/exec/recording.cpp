@@ -7,7 +7,7 @@ namespace nibble::graph {
 
 Recording::~Recording() {
   for (Task& task : tasks) {
-    for (Command& command : task.commands) launcher.recycle(std::move(command));
+    for (Command& command : task.commands) lanes[task.node->part].launcher.recycle(std::move(command));
   }
 }
 

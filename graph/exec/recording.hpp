@@ -4,16 +4,16 @@
 #include <list>
 
 #include "graph/exec/choices.hpp"
-#include "graph/exec/command.hpp"
+#include "graph/exec/lane.hpp"
 
 namespace nibble::graph {
 
-/// A node's part in a recording: the commands of its kernel, or a loop.
+/// A node's part in a recording: the commands of its kernel, a loop, or a transfer.
 struct Task {
   const Node* node;
   std::vector<Operand> operands;
   Shape shape;
-  /// Null for a loop.
+  /// Null for a loop or a transfer.
   std::shared_ptr<Choice> choice;
   std::vector<Command> commands = {};
   /// One for each command, when profiling.
@@ -21,8 +21,8 @@ struct Task {
   std::vector<const ocl::Buffer*> inputs = {}, outputs = {};
   /// It reads or writes the KV cache's pages.
   bool uses_pages = false;
-  /// Buffers that are filled with NaN after it, for BufferReuse::poison.
-  std::vector<const ocl::Buffer*> poisoned = {};
+  /// Buffers that are filled with NaN after it, for BufferReuse::poison, each with its part.
+  std::vector<std::pair<const ocl::Buffer*, std::size_t>> poisoned = {};
 };
 
 /// A buffer with the shape of its contents.
@@ -38,13 +38,13 @@ using Signature = std::vector<std::int64_t>;
 
 /// One inference as a list of tasks with their buffers bound, which can run again for the same signature.
 struct Recording {
-  explicit Recording(Launcher& launcher) : launcher(launcher) {}
+  explicit Recording(Lanes& lanes) : lanes(lanes) {}
   /// Hands its kernel objects on to later recordings.
   ~Recording();
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
 
-  Launcher& launcher;
+  Lanes& lanes;
   Signature signature;
   std::deque<Task> tasks;
   /// Those that tasks point to. Recordings share the ones from the pool, since only one runs at a time.

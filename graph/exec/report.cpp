@@ -27,10 +27,11 @@ std::string to_text(const Graph& graph) {
     for (const Value in : node->inputs)
       inputs.push_back(!in ? "-" : fmt::format("%{}{}", in->index, in.port > 0 ? fmt::format(":{}", in.port) : ""));
     const std::string details = node->primitive->details();
-    text += fmt::format("%{} = {}({}){} -> {} {} {}{}\n", node->index, node->primitive->name(), join(inputs),
-                        details.empty() ? "" : " {" + details + "}", to_string(node->types[0]),
-                        node->shape ? to_string(*node->shape) : "[...]", dump(node->name),
-                        node->computed ? "" : " (shape only)");
+    text +=
+        fmt::format("%{} = {}({}){} -> {} {} {}{}{}\n", node->index, node->primitive->name(), join(inputs),
+                    details.empty() ? "" : " {" + details + "}", to_string(node->types[0]),
+                    node->shape ? to_string(*node->shape) : "[...]", dump(node->name),
+                    node->computed ? "" : " (shape only)", node->part > 0 ? fmt::format(" (part {})", node->part) : "");
   }
   return text;
 }
@@ -62,6 +63,7 @@ NodeReport report_node(const Node& node, const Shape& shape, const selector::Sel
                        const selector::Plan* plan) {
   NodeReport report = report_selection(node.primitive->name(), shape, selection, plan);
   report.name = node.name;
+  report.part = node.part;
   std::vector<std::string> details;
   for (const Value input : node.inputs) {
     if (const auto* weights = input ? input->as<Weights>() : nullptr) {
@@ -109,7 +111,8 @@ std::string to_json(const std::vector<NodeReport>& nodes) {
                   {"knobs", node.knobs},
                   {"launches", node.launches},
                   {"candidates", candidates},
-                  {"sources", node.sources}});
+                  {"sources", node.sources},
+                  {"part", node.part}});
   }
   return text + "]}";
 }

@@ -23,10 +23,11 @@ void State::assign(std::size_t variable, const ocl::Buffer& from, const Shape& s
   const std::size_t bytes = byte_size(stored_type(variables_[variable]), shape);
   if (!plain.next || plain.next.size() < bytes) {
     plain.next = {};
-    plain.next = stream_.runtime().allocate(std::max(
-        bytes, std::min(bytes + bytes / 4, static_cast<std::size_t>(stream_.runtime().caps().max_allocation))));
+    plain.next = stream(variable).runtime().allocate(std::max(
+        bytes,
+        std::min(bytes + bytes / 4, static_cast<std::size_t>(stream(variable).runtime().caps().max_allocation))));
   }
-  stream_.queue().copy(from, plain.next, bytes);
+  stream(variable).queue().copy(from, plain.next, bytes);
   plain.next_shape = shape;
 }
 
@@ -48,15 +49,15 @@ Tensor State::get(std::size_t variable) {
   Shape shape = plain.shape.value_or(declared.shape.value_or(Shape{0}));
   std::ranges::replace(shape, dynamic, 0);
   const Tensor value(stored_type(declared), shape);
-  if (plain.shape) stream_.download(plain.current, value);
+  if (plain.shape) stream(variable).download(plain.current, value);
   return converted(value, declared.type);
 }
 
 void State::set(std::size_t variable, const Tensor& value) {
   const Variable& declared = variables_[variable];
-  plain_[variable].current = stream_.upload(converted(value, stored_type(declared)));
+  plain_[variable].current = stream(variable).upload(converted(value, stored_type(declared)));
   plain_[variable].shape = value.get_shape();
-  stream_.finish();
+  stream(variable).finish();
 }
 
 std::optional<std::int64_t> State::tokens(std::size_t variable) const {
@@ -73,9 +74,10 @@ void State::trim(std::size_t variable, std::int64_t count) {
   const std::size_t old_line = byte_size(type, sizes(shape, shape.size() - 2, shape.size()));
   shape[shape.size() - 2] -= count;
   const std::size_t line = byte_size(type, sizes(shape, shape.size() - 2, shape.size()));
-  const ocl::Buffer trimmed = stream_.runtime().allocate(byte_size(type, shape));
-  stream_.queue().copy(plain.current, trimmed,
-                       {static_cast<std::size_t>(product(shape, 0, shape.size() - 2)), line, 0, old_line, 0, line});
+  const ocl::Buffer trimmed = stream(variable).runtime().allocate(byte_size(type, shape));
+  stream(variable).queue().copy(
+      plain.current, trimmed,
+      {static_cast<std::size_t>(product(shape, 0, shape.size() - 2)), line, 0, old_line, 0, line});
   plain.current = trimmed;
   plain.shape = shape;
 }
@@ -94,8 +96,8 @@ State::Values State::copy() const {
     if (!plain_[i].shape) continue;
     values[i].shape = plain_[i].shape;
     const std::size_t bytes = byte_size(stored_type(variables_[i]), *values[i].shape);
-    values[i].current = stream_.runtime().allocate(bytes);
-    stream_.queue().copy(plain_[i].current, values[i].current, bytes);
+    values[i].current = stream(i).runtime().allocate(bytes);
+    stream(i).queue().copy(plain_[i].current, values[i].current, bytes);
   }
   return values;
 }

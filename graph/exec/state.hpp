@@ -1,7 +1,7 @@
 #pragma once
 
+#include "graph/exec/lane.hpp"
 #include "graph/graph.hpp"
-#include "graph/ocl/stream.hpp"
 
 namespace nibble::graph {
 
@@ -16,8 +16,8 @@ class State {
   /// One for each variable.
   using Values = std::vector<Plain>;
 
-  State(const std::vector<Variable>& variables, ocl::Stream& stream)
-      : variables_(variables), stream_(stream), plain_(variables.size()) {}
+  State(const std::vector<Variable>& variables, Lanes& lanes)
+      : variables_(variables), lanes_(lanes), plain_(variables.size()) {}
 
   /// A variable's shape, if it has a value, and that value, which stays at one address.
   const std::optional<Shape>& shape(std::size_t variable) const { return plain_[variable].shape; }
@@ -44,8 +44,10 @@ class State {
   Values copy() const;
 
  private:
+  ocl::Stream& stream(std::size_t variable) const { return lanes_[variables_[variable].part].stream; }
+
   const std::vector<Variable>& variables_;
-  ocl::Stream& stream_;
+  Lanes& lanes_;
   Values plain_;
 };
 

@@ -13,6 +13,7 @@ struct KvLayout {
   struct Cache {
     selector::KvFormat format;
     std::size_t group;
+    std::size_t part = 0;
   };
 
   /// By variable.

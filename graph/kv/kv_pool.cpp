@@ -17,34 +17,41 @@ std::size_t bytes_of(const KvLayout::Cache& cache, std::int64_t pages) {
 
 }  // namespace
 
-KvPool::KvPool(KvLayout layout, std::shared_ptr<const ocl::Runtime> runtime)
-    : layout_(std::move(layout)),
-      runtime_(std::move(runtime)),
-      queue_(ocl::Queue::shared(runtime_->device(), runtime_->options().profiling)),
-      capacities_(layout_.windows.size()) {
+KvPool::KvPool(KvLayout layout, ocl::Runtimes runtimes)
+    : layout_(std::move(layout)), runtimes_(std::move(runtimes)), capacities_(layout_.windows.size()) {
+  for (const auto& runtime : runtimes_)
+    queues_.push_back(ocl::Queue::shared(runtime->device(), runtime->options().profiling));
   for (const auto& [variable, cache] : layout_.caches) buffers_[variable];
 }
 
 std::int64_t KvPool::most_pages(std::size_t group, bool urgent) const {
-  const selector::DeviceCaps& device = runtime_->caps();
+  std::int64_t most = std::numeric_limits<Page>::max();
+  for (std::size_t part = 0; part < runtimes_.size(); ++part) most = std::min(most, most_pages_on(part, group, urgent));
+  return most;
+}
+
+std::int64_t KvPool::most_pages_on(std::size_t part, std::size_t group, bool urgent) const {
+  const ocl::Runtime& runtime = *runtimes_[part];
+  const selector::DeviceCaps& device = runtime.caps();
   std::int64_t most = std::numeric_limits<Page>::max();
   std::int64_t page_bytes = 0;
   std::int64_t largest_page_bytes = 0;
   for (const auto& [variable, cache] : layout_.caches) {
-    if (cache.group != group) continue;
+    if (cache.group != group || cache.part != part) continue;
     page_bytes += cache.format.page_bytes();
     largest_page_bytes = std::max(largest_page_bytes, cache.format.page_bytes());
     most = std::min({most, device.max_allocation / cache.format.page_bytes(),
                      std::numeric_limits<Page>::max() / cache.format.heads});
   }
-  const std::optional<std::int64_t>& tokens = runtime_->options().kv_cache_tokens;
+  if (page_bytes == 0) return most;
+  const std::optional<std::int64_t>& tokens = runtime.options().kv_cache_tokens;
   if (tokens) most = std::min(most, ceil_div(*tokens, selector::page_tokens));
 
   // Memory that the host shares is also everyone else's.
   const std::int64_t kept = urgent ? 0 : device.global_memory / (device.unified_memory && !tokens ? 4 : 10);
   // While a buffer is copied it is there twice.
   const std::int64_t spare =
-      device.global_memory - kept - runtime_->device().live_bytes() - capacities_[group] * largest_page_bytes;
+      device.global_memory - kept - runtime.device().live_bytes() - capacities_[group] * largest_page_bytes;
   return std::min(most, capacities_[group] + std::max<std::int64_t>(spare, 0) / page_bytes);
 }
 
@@ -59,10 +66,10 @@ std::int64_t KvPool::grow(std::size_t group, std::int64_t pages, bool urgent) {
     for (const auto& [variable, cache] : layout_.caches) {
       ocl::Buffer& buffer = buffers_.at(variable);
       if (cache.group != group || buffer.size() >= bytes_of(cache, target)) continue;
-      ocl::Buffer larger = runtime_->allocate(bytes_of(cache, target));
-      queue_.copy(buffer, larger, bytes_of(cache, capacity));
+      ocl::Buffer larger = runtimes_[cache.part]->allocate(bytes_of(cache, target));
+      queues_[cache.part].copy(buffer, larger, bytes_of(cache, capacity));
       // Only now is the old buffer freed, which the next one's room depends on.
-      if (capacity > 0) queue_.finish();
+      if (capacity > 0) queues_[cache.part].finish();
       buffer = std::move(larger);
     }
   } catch (const OutOfMemory&) {
@@ -75,14 +82,16 @@ void KvPool::copy(std::size_t group, Page from, Page to) {
   const auto held = lock();
   for (const auto& [variable, cache] : layout_.caches) {
     if (cache.group == group)
-      queue_.copy(buffer(variable), buffer(variable), bytes_of(cache, 1), bytes_of(cache, from), bytes_of(cache, to));
+      queues_[cache.part].copy(buffer(variable), buffer(variable), bytes_of(cache, 1), bytes_of(cache, from),
+                               bytes_of(cache, to));
   }
 }
 
 void KvPool::poison(std::size_t group, Page page) {
   const auto held = lock();
   for (const auto& [variable, cache] : layout_.caches) {
-    if (cache.group == group) queue_.fill(buffer(variable), 0xff, bytes_of(cache, 1), bytes_of(cache, page));
+    if (cache.group == group)
+      queues_[cache.part].fill(buffer(variable), 0xff, bytes_of(cache, 1), bytes_of(cache, page));
   }
 }
 
@@ -92,10 +101,10 @@ HostPages KvPool::read(std::size_t variable, std::span<const Page> pages) {
   HostPages contents(cache.format, std::ssize(pages));
   std::byte* next = contents.bytes().data();
   for (const Page page : pages) {
-    if (page != no_page) queue_.read(buffer(variable), next, bytes_of(cache, 1), bytes_of(cache, page));
+    if (page != no_page) queues_[cache.part].read(buffer(variable), next, bytes_of(cache, 1), bytes_of(cache, page));
     next += bytes_of(cache, 1);
   }
-  queue_.finish();
+  queues_[cache.part].finish();
   return contents;
 }
 
@@ -104,10 +113,10 @@ void KvPool::write(std::size_t variable, std::span<const Page> pages, const Host
   const KvLayout::Cache& cache = layout_.caches.at(variable);
   const std::byte* next = contents.bytes().data();
   for (const Page page : pages) {
-    queue_.write(buffer(variable), next, bytes_of(cache, 1), bytes_of(cache, page));
+    queues_[cache.part].write(buffer(variable), next, bytes_of(cache, 1), bytes_of(cache, page));
     next += bytes_of(cache, 1);
   }
-  queue_.finish();
+  queues_[cache.part].finish();
 }
 
 std::int64_t KvPool::byte_size() const {

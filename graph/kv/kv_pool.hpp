@@ -9,17 +9,17 @@
 
 namespace nibble::graph {
 
-/// The pages of one compiled model's KV caches on the device, in a buffer for each cache. It starts empty and grows.
+/// The pages of one compiled model's KV caches on their devices, in a buffer for each cache. It starts empty and grows.
 /// It knows nothing of sequences, and any thread may use it.
 ///
-/// All who read or write its pages share its one queue. A page may therefore change hands, and a buffer grow, while
-/// commands that use them are still to run.
+/// All who read or write its pages share its one queue on each device. A page may therefore change hands, and a buffer
+/// grow, while commands that use them are still to run.
 class KvPool {
  public:
-  KvPool(KvLayout layout, std::shared_ptr<const ocl::Runtime> runtime);
+  KvPool(KvLayout layout, ocl::Runtimes runtimes);
 
   const KvLayout& layout() const { return layout_; }
-  const ocl::Queue& queue() const { return queue_; }
+  const ocl::Queue& queue(std::size_t part = 0) const { return queues_[part]; }
   /// It stays at one address as it grows, so launches can be bound to it. Bind and queue them under `lock`.
   const ocl::Buffer& buffer(std::size_t variable) const { return buffers_.at(variable); }
   std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
@@ -39,10 +39,12 @@ class KvPool {
 
  private:
   std::int64_t most_pages(std::size_t group, bool urgent) const;
+  std::int64_t most_pages_on(std::size_t part, std::size_t group, bool urgent) const;
 
   KvLayout layout_;
-  std::shared_ptr<const ocl::Runtime> runtime_;
-  ocl::Queue queue_;
+  /// By part.
+  ocl::Runtimes runtimes_;
+  std::vector<ocl::Queue> queues_;
   mutable std::mutex mutex_;
   std::map<std::size_t, ocl::Buffer> buffers_;
   std::vector<std::int64_t> capacities_;

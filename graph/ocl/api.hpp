@@ -11,6 +11,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "graph/ocl/courier.hpp"
 #include "graph/ocl/device.hpp"
 #include "graph/ocl/fork.hpp"
 #include "graph/ocl/queue.hpp"
@@ -35,6 +36,8 @@ struct Owned : Object {
 struct Event::Handle {
   Owned<cl::Event> event;
   Event start;
+  /// Of its queue, for an event that the host waits for.
+  std::shared_ptr<Courier> courier;
 };
 
 struct Program::Handle {
@@ -50,6 +53,11 @@ struct Kernel::Handle {
 
 struct Queue::Handle {
   Owned<cl::CommandQueue> queue;
+  std::shared_ptr<Courier> courier = std::make_shared<Courier>();
+
+  ~Handle() {
+    if (!driver_is_inherited()) courier->dismiss();
+  }
 };
 
 struct Device::Handle {

@@ -12,7 +12,9 @@ Handle& live(const std::shared_ptr<Handle>& handle) {
   return *handle;
 }
 
-Event new_event() { return {std::make_shared<Event::Handle>()}; }
+Event new_event(std::shared_ptr<Courier> courier = {}) {
+  return {std::make_shared<Event::Handle>(Event::Handle{{}, {}, std::move(courier)})};
+}
 
 std::uint64_t profiling_time(const Event& event, cl_profiling_info name) {
   cl_ulong time = 0;
@@ -35,7 +37,10 @@ void transfer(const Queue& queue, Direction direction, std::size_t bytes, Event 
 
 }  // namespace
 
-void Event::wait() const { check(live(handle).event.wait(), "wait for the device"); }
+void Event::wait() const {
+  check(live(handle).event.wait(), "wait for the device");
+  if (handle->courier) handle->courier->check();
+}
 
 bool Event::done() const {
   cl_int state = CL_COMPLETE;
@@ -69,8 +74,8 @@ void Kernel::set(std::size_t index, std::string_view bytes) {
 Queue::Queue(Device& device, bool profiling) : device_(&device) {
   cl_int status = CL_SUCCESS;
   const cl_command_queue_properties properties = profiling ? CL_QUEUE_PROFILING_ENABLE : 0;
-  handle_ = std::make_shared<Handle>(
-      Handle{cl::CommandQueue(device.handle().context, device.handle().device, properties, &status)});
+  handle_ = std::make_shared<Handle>();
+  handle_->queue = cl::CommandQueue(device.handle().context, device.handle().device, properties, &status);
   check(status, "create a queue");
 }
 
@@ -101,7 +106,7 @@ void Queue::write(const Buffer& to, const void* from, std::size_t bytes, std::si
 
 Event Queue::read(const Buffer& from, void* to, std::size_t bytes, std::size_t offset) {
   if (bytes == 0) return marker();
-  Event result = new_event();
+  Event result = new_event(handle_->courier);
   transfer(*this, Direction::download, bytes, result, "copy from the device", [&](cl::Event* event) {
     return live(handle_).queue.enqueueReadBuffer(from.handle->buffer, CL_FALSE, offset, bytes, to, nullptr, event);
   });
@@ -138,7 +143,8 @@ void* Queue::map(const Buffer& buffer, std::size_t bytes, bool for_writing) {
   return pointer;
 }
 
-std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_t inputs) {
+std::vector<void*> Queue::start_mapping(std::span<const Buffer* const> buffers, std::size_t inputs,
+                                        std::vector<Event>& by_others) {
   std::vector<void*> pointers(buffers.size());
   const auto start = [&](const Buffer& buffer, cl_map_flags flags, cl::Event* ready) {
     cl_int status = CL_SUCCESS;
@@ -147,7 +153,6 @@ std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_
     check(status, "map a buffer");
     return pointer;
   };
-  std::vector<cl::Event> by_others;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (buffers[i] == nullptr) continue;
     if (i >= inputs) {
@@ -159,14 +164,48 @@ std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_
     if (reading.readers == 0) {
       reading.pointer = start(*buffers[i], CL_MAP_READ, &reading.ready);
     } else {
-      by_others.push_back(reading.ready);
+      by_others.emplace_back(new_event()).handle->event = reading.ready;
     }
     ++reading.readers;
     pointers[i] = reading.pointer;
   }
-  finish();
-  for (const cl::Event& ready : by_others) check(ready.wait(), "wait for a buffer to be mapped");
   return pointers;
+}
+
+std::vector<void*> Queue::map(std::span<const Buffer* const> buffers, std::size_t inputs) {
+  std::vector<Event> by_others;
+  std::vector<void*> pointers = start_mapping(buffers, inputs, by_others);
+  finish();
+  for (const Event& ready : by_others) ready.wait();
+  return pointers;
+}
+
+void Queue::on_host(std::span<const Buffer* const> buffers, std::size_t inputs,
+                    std::function<void(std::span<void* const>)> work) {
+  std::vector<Event> ready;
+  const std::vector<void*> pointers = defers_host_work ? start_mapping(buffers, inputs, ready) : map(buffers, inputs);
+  const auto enqueue = [&] {
+    ready.push_back(marker());
+    cl_int status = CL_SUCCESS;
+    cl::UserEvent gate(device_->handle().context, &status);
+    check(status, "create an event");
+    Courier::Job job{[ready, pointers, work = std::move(work)] {
+                       for (const Event& event : ready) event.wait();
+                       work(pointers);
+                     },
+                     [gate]() mutable { check(gate.setStatus(CL_COMPLETE), "release a queue"); }};
+    flush();
+    const std::vector<cl::Event> gates{gate};
+    check(live(handle_).queue.enqueueBarrierWithWaitList(&gates), "hold a queue");
+    return job;
+  };
+  try {
+    defers_host_work ? handle_->courier->post(enqueue) : work(pointers);
+  } catch (...) {
+    unmap(buffers, inputs, pointers);
+    throw;
+  }
+  unmap(buffers, inputs, pointers);
 }
 
 void Queue::unmap(std::span<const Buffer* const> buffers, std::size_t inputs, std::span<void* const> pointers) {
@@ -187,7 +226,7 @@ void Queue::unmap(const Buffer& buffer, void* pointer) {
 }
 
 Event Queue::marker() {
-  Event event = new_event();
+  Event event = new_event(handle_->courier);
   check(live(handle_).queue.enqueueMarkerWithWaitList(nullptr, &event.handle->event), "queue a marker");
   return event;
 }
@@ -203,6 +242,7 @@ void Queue::flush() { check(live(handle_).queue.flush(), "submit work to the dev
 void Queue::finish() {
   if (shared_) return marker().wait();
   check(live(handle_).queue.finish(), "finish the device's work");
+  handle_->courier->check();
 }
 
 }  // namespace nibble::ocl

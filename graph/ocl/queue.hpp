@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -76,6 +77,9 @@ class Queue {
   std::vector<void*> map(std::span<const Buffer* const> buffers, std::size_t inputs);
   void unmap(const Buffer& buffer, void* pointer);
   void unmap(std::span<const Buffer* const> buffers, std::size_t inputs, std::span<void* const> pointers);
+  /// Has the host do `work` on buffers that are mapped in that way, in the queue's order. It must own what it uses.
+  void on_host(std::span<const Buffer* const> buffers, std::size_t inputs,
+               std::function<void(std::span<void* const>)> work);
   Event marker();
   /// A marker whose start time is that of `start`, to time all that was queued between the two.
   Event marker_since(const Event& start);
@@ -85,7 +89,15 @@ class Queue {
   Device& device() const { return *device_; }
   const Handle& handle() const { return *handle_; }
 
+  /// While this is set, `on_host` leaves its work to another thread and does not wait. After such work has failed,
+  /// every wait for the queue does. No other queue may map the same buffers meanwhile.
+  bool defers_host_work = false;
+
  private:
+  /// `by_others` gets the mappings that were under way already.
+  std::vector<void*> start_mapping(std::span<const Buffer* const> buffers, std::size_t inputs,
+                                   std::vector<Event>& by_others);
+
   Device* device_;
   std::shared_ptr<Handle> handle_;
   bool shared_ = false;

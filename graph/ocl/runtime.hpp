@@ -60,6 +60,9 @@ class Runtime {
   DiskCache disk_;
 };
 
+/// One for each device of a model.
+using Runtimes = std::vector<std::shared_ptr<const Runtime>>;
+
 /// The text that the compiler gets for a launch.
 std::string full_source(const selector::Launch& launch);
 

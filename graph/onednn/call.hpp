@@ -17,7 +17,8 @@ using Workspace = std::array<ocl::Buffer, 3>;
 
 using Buffers = std::span<const ocl::Buffer* const>;
 
-/// Takes its place in the queue's order. On a CPU that means waiting for what is queued, and then computing.
+/// Takes its place in the queue's order. On a CPU that means waiting for what is queued, and then computing, except
+/// that a product with weights goes by Queue::on_host.
 using Call = std::function<void(ocl::Queue&, Buffers)>;
 
 /// The runtime and the workspace must outlast the call.

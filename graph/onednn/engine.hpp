@@ -32,11 +32,6 @@ class Loan {
   Loan& operator=(const Loan&) = delete;
 
   dnnl::memory memory(std::size_t buffer, const Layout& layout) const;
-  /// Only on a CPU.
-  template <class T>
-  T* pointer(std::size_t buffer) const {
-    return static_cast<T*>(pointers_[buffer]);
-  }
   const dnnl::stream& stream() const { return stream_; }
 
   /// Hands the buffers back to the queue, and reports what the destructor could not.

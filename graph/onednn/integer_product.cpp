@@ -39,12 +39,11 @@ std::optional<Call> prepare_in_integers(const selector::WeightsProduct& product,
   const auto elements = static_cast<std::size_t>(panels * method->panel_rows * product.weights.k);
   const ocl::Buffer* rounded = context.reserve(0, 2 * elements);
   const ocl::Buffer* factors = context.reserve(1, 4 * elements / static_cast<std::size_t>(span_of(product.weights)));
-  return [=](ocl::Queue& queue, Buffers buffers) {
-    Loan loan(context.engine, queue, {buffers[0], buffers[1], buffers[2], buffers[3], buffers[4], rounded, factors}, 4);
-    const Operands in{
-        product.weights,        product.rows,           loan.pointer<float>(0), loan.pointer<std::byte>(1),
-        loan.pointer<float>(2), loan.pointer<float>(3), loan.pointer<float>(4), loan.pointer<std::byte>(5),
-        loan.pointer<float>(6)};
+  const auto work = [=](std::span<void* const> at) {
+    const auto floats = [&](std::size_t i) { return static_cast<float*>(at[i]); };
+    const auto bytes = [&](std::size_t i) { return static_cast<std::byte*>(at[i]); };
+    const Operands in{product.weights, product.rows, floats(0), bytes(1), floats(2),
+                      floats(3),       floats(4),    bytes(5),  floats(6)};
 #pragma omp parallel
     {
 #pragma omp for schedule(static)
@@ -55,7 +54,9 @@ std::optional<Call> prepare_in_integers(const selector::WeightsProduct& product,
         method->multiply(in, {first_row, std::min(height, product.rows - first_row), i % across * method->width});
       }
     }
-    loan.end();
+  };
+  return [=](ocl::Queue& queue, Buffers buffers) {
+    queue.on_host(std::array{buffers[0], buffers[1], buffers[2], buffers[3], buffers[4], rounded, factors}, 4, work);
   };
 }
 

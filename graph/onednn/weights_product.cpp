@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "base/arithmetic.hpp"
+#include "base/fail.hpp"
 #include "graph/onednn/engine.hpp"
 #include "graph/onednn/integer_product.hpp"
 #include "graph/onednn/unpack.hpp"
@@ -74,19 +75,21 @@ Call prepare(const selector::WeightsProduct& product, const Context& context) {
   const int threads = omp_get_max_threads();
   const ocl::Buffer* patches =
       context.reserve(0, sizeof(float) * patch_n * patch_k * static_cast<std::size_t>(threads));
-  return [=, blocks = cut_into_blocks(product, threads)](ocl::Queue& queue, Buffers buffers) {
-    Loan loan(context.engine, queue, {buffers[0], buffers[1], buffers[2], buffers[3], buffers[4], patches}, 4);
-    const Operands in{loan.pointer<float>(0), loan.pointer<std::byte>(1), loan.pointer<float>(2),
-                      loan.pointer<float>(3), loan.pointer<float>(4)};
+  const auto work = [=, blocks = cut_into_blocks(product, threads)](std::span<void* const> at) {
+    const auto floats = [&](std::size_t i) { return static_cast<float*>(at[i]); };
+    const Operands in{floats(0), static_cast<std::byte*>(at[1]), floats(2), floats(3), floats(4)};
     std::atomic<dnnl::status> failure = dnnl::status::success;
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (const Block& block : blocks) {
       const dnnl::status status =
-          multiply(product.weights, in, block, loan.pointer<float>(5) + omp_get_thread_num() * patch_n * patch_k);
+          multiply(product.weights, in, block, floats(5) + omp_get_thread_num() * patch_n * patch_k);
       if (status != dnnl::status::success) failure = status;
     }
-    dnnl::error::wrap_c_api(static_cast<dnnl_status_t>(failure.load()), "could not multiply");
-    loan.end();
+    if (failure != dnnl::status::success)
+      fail("oneDNN could not multiply (status {})", static_cast<int>(failure.load()));
+  };
+  return [=](ocl::Queue& queue, Buffers buffers) {
+    queue.on_host(std::array{buffers[0], buffers[1], buffers[2], buffers[3], buffers[4], patches}, 4, work);
   };
 }
 

@@ -10,7 +10,7 @@ void choose_layouts(Graph& graph, const PassSettings& settings) {
   for (Node* node : graph.nodes()) {
     if (node->as<Weights>() == nullptr || !node->computed) continue;
     std::vector<selector::FullyConnected> users;
-    selector::Context context = settings.selection;
+    selector::Context context = settings.parts.empty() ? settings.selection : settings.parts[node->part].selection;
     for (const Node* reader : node->readers()) {
       const auto [first, end] = settings.forced_by_node.equal_range(reader->name);
       for (auto entry = first; entry != end; ++entry) context.forced.push_back(entry->second);

@@ -26,7 +26,7 @@ KvLayout page_kv_caches(Graph& graph, DataType storage) {
   std::erase_if(layers, [](const Node* node) { return node->as<CachedAttention>() == nullptr; });
   if (layers.empty()) return layout;
 
-  const Value step = graph.add("step", KvStep(), {});
+  std::map<std::size_t, Value> steps;
   const Value sizes = graph.add("step_sizes", Parameter(DataType::i64, Shape{2}), {});
   layout.sizes_input = graph.inputs.size();
   graph.inputs.push_back({{sizes->name}, DataType::i64, sizes.node, Tensor(DataType::i64, {2})});
@@ -38,6 +38,9 @@ KvLayout page_kv_caches(Graph& graph, DataType storage) {
     fixed.page_group = static_cast<std::int64_t>(group);
     layer->primitive = std::make_shared<CachedAttention>(fixed);
     layer->inputs.resize(inputs);
+    Value& step = steps[layer->part];
+    if (!step) step = graph.add("step", KvStep(), {});
+    step->part = layer->part;
     Graph::set_input(*layer, step_input, step);
     Graph::set_input(*layer, sizes_input, sizes);
     if (fixed.padding) {
@@ -48,7 +51,7 @@ KvLayout page_kv_caches(Graph& graph, DataType storage) {
 
     for (const Value value : {layer->inputs[k_cache_input], layer->inputs[v_cache_input]}) {
       const KvCache& cache = *value->as<KvCache>();
-      layout.caches.emplace(cache.variable, KvLayout::Cache{{storage, cache.heads, cache.dim}, group});
+      layout.caches.emplace(cache.variable, KvLayout::Cache{{storage, cache.heads, cache.dim}, group, layer->part});
       if (value->inputs[1]) layout.beams_input = input_of(graph, value->inputs[1]);
       layout.length_matters |= value->users.size() > 1;
     }

@@ -10,12 +10,24 @@
 namespace nibble::graph {
 
 struct PassSettings {
+  /// One of the devices that a model is cut among.
+  struct Part {
+    SelectionContext selection;
+    std::int64_t free_bytes;
+    std::optional<std::int64_t> most_weights;
+  };
+
+  /// With several devices, what all of them can do.
   SelectionContext selection;
   bool fusion = true;
   std::optional<selector::Layout> forced_layout = {};
   /// Kernels that are forced on single nodes, by the node's name.
   std::multimap<std::string, std::string> forced_by_node = {};
   bool dumps_tensors = false;
+  /// Empty if there is only one.
+  std::vector<Part> parts = {};
+  /// The room that a cut leaves in the KV cache for each element of a token's keys and values.
+  double kv_bytes_per_element = 0;
 };
 
 /// Runs all passes in order, and calls `after` with each one's name.
@@ -50,6 +62,8 @@ void find_step_rules(Graph& graph, const PassSettings& settings);
 /// Kernels that handle f16 and bf16 themselves take in the conversions around them.
 void absorb_conversions(Graph& graph, const PassSettings& settings);
 void fuse_eltwise(Graph& graph, const PassSettings& settings);
+/// Gives each device as many layers as it has room for, in order, and puts a Transfer on what passes between them.
+void cut_layers(Graph& graph, const PassSettings& settings);
 /// Fixes each weight matrix's one layout.
 void choose_layouts(Graph& graph, const PassSettings& settings);
 

@@ -30,12 +30,14 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"absorb_conversions", absorb_conversions, true},
       {"fuse_eltwise", fuse_eltwise, true},
       {"keep_narrow", keep_narrow, true},
+      {"cut_layers", cut_layers, false},
       {"choose_layouts", choose_layouts, false},
   };
   graph.tidy();
   after("read");
   for (const Pass& pass : passes) {
     if (pass.is_fusion && !settings.fusion) continue;
+    if (pass.run == cut_layers && settings.parts.empty()) continue;
     pass.run(graph, settings);
     graph.tidy();
     after(pass.name);

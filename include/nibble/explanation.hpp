@@ -36,6 +36,8 @@ struct NodeReport {
   std::vector<std::string> sources = {};
   /// What it must read and write. Only Core's explanations have it.
   std::int64_t bytes = 0;
+  /// Its device, as a position in InferenceSummary::parts.
+  std::size_t part = 0;
 };
 
 /// A step of an Engine with one request: one token decodes, and more are a prefill.
@@ -54,6 +56,15 @@ struct SlowPath {
   std::vector<std::string> nodes = {};
 };
 
+/// One device's share of a model that is cut among several.
+struct PartSummary {
+  /// The id, or the path of the description; and the device's own name.
+  std::string device, name, tier;
+  /// A language model's head counts as a layer.
+  std::int64_t layers = 0;
+  std::int64_t weight_bytes = 0, kv_bytes_per_token = 0;
+};
+
 /// What Core's explanations know of the inference as a whole.
 struct InferenceSummary {
   /// Its step or its input shapes, in words.
@@ -66,6 +77,8 @@ struct InferenceSummary {
   /// The most intermediate results at one time; 0 unless all shapes are known.
   std::int64_t working_bytes = 0;
   std::vector<SlowPath> slow_paths;
+  /// Empty unless the model is cut.
+  std::vector<PartSummary> parts = {};
 };
 
 /// The nodes that run kernels, in order.

@@ -170,9 +170,11 @@ RequestCache::Tables RequestCache::prepare(std::int64_t batch, std::int64_t toke
   }
   const auto words = std::make_shared<std::vector<std::int32_t>>(step.to_words());
   const Tensor encoded(DataType::i32, {std::ssize(*words)}, words->data(), words);
-  ocl::Stream& stream = network_.stream();
-  stream.runtime().reserve(network_.step_buffer(), std::bit_ceil(encoded.get_byte_size()));
-  stream.upload(encoded, network_.step_buffer());
+  for (std::size_t part = 0; part < network_.program().parts(); ++part) {
+    ocl::Stream& stream = network_.stream(part);
+    stream.runtime().reserve(network_.step_buffer(part), std::bit_ceil(encoded.get_byte_size()));
+    stream.upload(encoded, network_.step_buffer(part));
+  }
   return next;
 }
 

@@ -9,11 +9,11 @@
 #include "graph/exec/fallback.hpp"
 #include "graph/exec/forecast.hpp"
 #include "graph/exec/observers.hpp"
-#include "graph/primitives/weights.hpp"
 #include "src/ir/reader.hpp"
 #include "src/llm/step_layout.hpp"
 #include "src/plugin/settings.hpp"
 #include "src/plugin/slow_paths.hpp"
+#include "src/plugin/targets.hpp"
 
 namespace nibble {
 namespace {
@@ -23,20 +23,6 @@ using graph::Forecast;
 using graph::Program;
 
 constexpr std::int64_t most_tokens = 1 << 22;
-
-bool is_description(const std::string& device) { return device.ends_with(".json"); }
-
-selector::DeviceCaps described_device(const std::string& device) {
-  if (!is_description(device)) return find_device(device).caps();
-  const std::string description = read_file(device);
-  selector::DeviceCaps defaults;
-  defaults.max_allocation = defaults.global_memory = std::int64_t{1} << 32;
-  try {
-    return with_overrides(defaults, description);
-  } catch (const Error& error) {
-    fail("cannot use {}: {}", device, error.what());
-  }
-}
 
 bool is_named(const graph::Port& port, std::string_view name) { return std::ranges::count(port.names, name) > 0; }
 
@@ -156,17 +142,21 @@ Forecast forecast_shapes(Program& program, const std::map<std::string, Shape>& s
   }
 }
 
-std::int64_t weight_bytes(const Program& program) {
-  std::int64_t bytes = 0;
-  for (const graph::Node* node : program.nodes()) {
-    const graph::Needs::Source source = node->primitive->needs().source;
-    if (source == graph::Needs::Source::loop) bytes += weight_bytes(*program.body(*node));
-    if (source != graph::Needs::Source::constant || !program.placement(*node).device) continue;
-    const auto* weights = node->as<graph::Weights>();
-    bytes += weights != nullptr ? weights->format.byte_size()
-                                : static_cast<std::int64_t>(byte_size(node->types[0], *node->shape));
+void add_memory(InferenceSummary& summary, const Program& program, std::span<const NamedTarget> targets) {
+  std::vector<PartSummary> parts;
+  std::vector<std::string> tiers;
+  for (std::size_t part = 0; part < targets.size(); ++part) {
+    const selector::DeviceCaps& device = program.device(part);
+    parts.push_back({targets[part].name, device.name, tiers.emplace_back(to_string(device.tier())),
+                     targets.size() > 1 ? program.graph().layers_by_part[part] : 0, program.weight_bytes(part)});
   }
-  return bytes;
+  for (const auto& [variable, cache] : program.kv().caches) {
+    for (std::int64_t* bytes : {&summary.kv_bytes_per_token, &parts[cache.part].kv_bytes_per_token})
+      *bytes += cache.format.page_bytes() / selector::page_tokens;
+  }
+  summary.tier = join(tiers, " + ");
+  summary.weight_bytes = program.weight_bytes();
+  if (parts.size() > 1) summary.parts = std::move(parts);
 }
 
 /// The most bytes of results and scratch that are needed at one time.
@@ -190,7 +180,8 @@ std::int64_t working_bytes(const Forecast& forecast) {
 }
 
 /// Builds the planned kernels as an inference would, and reports those that give way.
-std::vector<SlowPath> build_kernels(Forecast& forecast, const Program& program, const std::string& device) {
+std::vector<SlowPath> build_kernels(Forecast& forecast, const Program& program, std::span<const NamedTarget> targets) {
+  if (std::ranges::count(targets, nullptr, &NamedTarget::device) > 0) return {};
   Options options = program.options();
   options.dump_dir.clear();
   graph::NodeChoices choices;
@@ -201,7 +192,7 @@ std::vector<SlowPath> build_kernels(Forecast& forecast, const Program& program, 
     unbuilt.push_back(std::exchange(node.task.choice, choice));
     choices.emplace_back(node.task.node, choice);
   }
-  graph::build_choices(choices, program, ocl::Runtime(find_device(device), options));
+  graph::build_choices(choices, program, open_runtimes(targets, options));
   std::vector<SlowPath> paths;
   for (std::size_t i = 0; i < choices.size(); ++i) {
     const auto& [node, choice] = choices[i];
@@ -248,9 +239,9 @@ Forecast forecast_step(Program& program, const ExplainedStep& step) {
 Explanation explain(const std::filesystem::path& model, const std::string& device, const Options& options,
                     const Question& question) {
   const Options completed = complete(options);
-  selector::DeviceCaps caps = described_device(device);
-  if (!completed.device_caps.empty()) caps = with_overrides(caps, completed.device_caps);
-  Program program(ir::read_model(model), caps, completed);
+  std::vector<NamedTarget> targets = find_targets(device, completed, true);
+  const std::shared_ptr<Program> compiled = compile_for(targets, completed, [&] { return ir::read_model(model); });
+  Program& program = *compiled;
   const bool steps = question.step && token_input(program) != nullptr;
   if (question.step && !steps && !question.step_is_optional)
     fail(
@@ -259,25 +250,23 @@ Explanation explain(const std::filesystem::path& model, const std::string& devic
   std::int64_t past = 0;
   Forecast forecast = steps ? forecast_step(program, *question.step) : forecast_shapes(program, question.shapes, past);
   if (steps && !computes_whole_text(program, *question.step)) past = question.step->past;
-  const std::vector<SlowPath> failed_builds =
-      is_description(device) ? std::vector<SlowPath>{} : build_kernels(forecast, program, device);
+  const std::vector<SlowPath> failed_builds = build_kernels(forecast, program, targets);
 
-  Explanation explanation{caps.name, report_nodes(forecast), report_batching(program.graph())};
+  Explanation explanation{program.device_names(), report_nodes(forecast), report_batching(program.graph())};
   for (std::size_t i = 0; i < forecast.size(); ++i) {
     if (forecast[i].planned) explanation.nodes[i].bytes = traffic(forecast[i].task, past);
   }
   InferenceSummary& summary = explanation.summary;
   summary.inference = steps ? describe(*question.step) : describe_inputs(program);
-  summary.tier = to_string(caps.tier());
   summary.unplanned_nodes = std::ranges::count(forecast, false, &graph::Foreseen::planned);
   summary.has_loops =
       std::ranges::any_of(forecast, [&](const graph::Foreseen& node) { return node.program != &program; });
-  summary.weight_bytes = weight_bytes(program);
-  for (const auto& [variable, cache] : program.kv().caches)
-    summary.kv_bytes_per_token += cache.format.page_bytes() / selector::page_tokens;
+  add_memory(summary, program, targets);
   if (is_planned(forecast)) summary.working_bytes = working_bytes(forecast);
   summary.slow_paths = find_slow_paths(program, forecast);
   summary.slow_paths.insert(summary.slow_paths.begin(), failed_builds.begin(), failed_builds.end());
+  if (const auto shortage = find_shortage(program, targets))
+    summary.slow_paths.insert(summary.slow_paths.begin(), *shortage);
 
   graph::dump_sources(completed.dump_dir, tasks_of(forecast));
   if (!completed.dump_selection.empty()) write_file(completed.dump_selection, explanation.to_json());

@@ -27,6 +27,8 @@ std::string Explanation::to_table() const {
   std::string text = fmt::format("{} nodes run kernels on {}\n", nodes.size(), printable(device));
   if (!batching.empty()) text += printable(batching) + "\n";
   for (const NodeReport& node : nodes) {
+    if (!summary.parts.empty() && (&node == nodes.data() || (&node - 1)->part != node.part))
+      text += fmt::format("\n== On {} ==\n", printable(summary.parts[node.part].device));
     text += fmt::format("\n{}\n  {}\n", printable(node.name), outline(node));
     for (const CandidateReport& candidate : node.candidates) {
       std::string outcome = candidate.rejected;

@@ -63,10 +63,10 @@ void InferRequest::Impl::infer() {
     caches.enqueue();
   } catch (...) {
     // The caller may free the inputs as soon as this returns.
-    network.stream().finish();
+    network.finish();
     throw;
   }
-  network.stream().finish();
+  network.finish();
 }
 
 void InferRequest::infer() {
@@ -119,7 +119,7 @@ void InferRequest::trim_state(std::int64_t tokens) {
 std::vector<ProfilingInfo> InferRequest::get_profiling_info() { return idle(*this).profile(); }
 
 Explanation InferRequest::get_selection() const {
-  return {idle(*this).program().device().name, idle(*this).report(), report_batching(graph_of(*this))};
+  return {idle(*this).program().device_names(), idle(*this).report(), report_batching(graph_of(*this))};
 }
 
 const std::string& VariableState::get_name() const { return graph_of(request_).variables[index_].name; }

@@ -85,8 +85,12 @@ Options complete(Options options) {
   return options;
 }
 
+std::string device_or_default(const std::string& name) { return name.empty() ? variable("NIBBLE_DEVICE") : name; }
+
 ocl::Device& find_device(const std::string& name) {
-  ocl::Device& device = ocl::Device::find(name.empty() ? variable("NIBBLE_DEVICE") : name);
+  const std::string id = device_or_default(name);
+  if (id.find(',') != std::string::npos) fail("this takes one device, not the list '{}': only a model can be cut", id);
+  ocl::Device& device = ocl::Device::find(id);
   device.offer_to_library(onednn::open);
   return device;
 }

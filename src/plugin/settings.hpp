@@ -14,7 +14,9 @@ SmallCopies parse_small_copies(std::string_view text);
 /// None for "auto".
 std::optional<DataType> parse_kv_cache_type(std::string_view text);
 
-/// An empty name means $NIBBLE_DEVICE, else the best.
+/// An empty name means $NIBBLE_DEVICE.
+std::string device_or_default(const std::string& name);
+/// The same, and else the best.
 ocl::Device& find_device(const std::string& name);
 
 std::shared_ptr<const ocl::Runtime> open_runtime(const std::string& device, const Options& options);

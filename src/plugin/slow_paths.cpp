@@ -37,10 +37,7 @@ std::string reason_against(const Selection& selection, std::string_view kernel) 
 class Finder {
  public:
   Finder(const graph::Program& program, const graph::Forecast& forecast)
-      : program_(program),
-        forecast_(forecast),
-        defaults_{{program.device()}},
-        is_language_model_(program.graph().first_position != nullptr) {
+      : program_(program), forecast_(forecast), is_language_model_(program.graph().first_position != nullptr) {
     for (const Foreseen& foreseen : forecast) {
       if (is_language_model_ && format_of(*foreseen.task.node) != nullptr) head_ = foreseen.task.node;
     }
@@ -61,6 +58,7 @@ class Finder {
     find_repeated_constants();
     for (const Foreseen& foreseen : forecast_) {
       const Task& task = foreseen.task;
+      part_ = task.node->part;
       if (task.node->as<graph::CachedAttention>() != nullptr) check_layer(task);
       if (format_of(*task.node) != nullptr) check_fusion(task);
       if (task.choice->selection.stacked) {
@@ -102,6 +100,8 @@ class Finder {
     return given.empty() ? "" : "run without " + join(given, " and ");
   }
 
+  graph::SelectionContext defaults() const { return {{program_.device(part_)}}; }
+
   /// One group size serves the whole model, so it must divide every matrix.
   std::int64_t best_group() const { return group_ >= 16 ? group_ : -1; }
 
@@ -125,7 +125,7 @@ class Finder {
   selector::FullyConnected by_default(selector::FullyConnected fc, bool reexport) const {
     if (reexport) fc.weights = reexported(fc.weights);
     fc.precision = Precision::automatic;
-    fc.weights.layout = selector::choose_layout({fc}, defaults_);
+    fc.weights.layout = selector::choose_layout({fc}, defaults());
     return fc;
   }
 
@@ -149,7 +149,7 @@ class Finder {
       const graph::Weights weights(by_default(fc, reexport).weights, {});
       std::vector<graph::Operand> in = task.operands;
       in[Fc::weights_input].producer = &weights;
-      return task.node->primitive->select(in, task.shape, defaults_);
+      return task.node->primitive->select(in, task.shape, defaults());
     };
     if (compare(task, select(false), options_to_drop())) return;
     // Other kinds of model are not expected to have compressed weights.
@@ -172,11 +172,11 @@ class Finder {
     if (const auto* attention = task.node->as<graph::CachedAttention>()) {
       graph::CachedAttention usual = *attention;
       if (usual.fixed.cache_type == DataType::f32) usual.fixed.cache_type = DataType::f16;
-      if (compare(task, usual.select(task.operands, task.shape, defaults_), options_to_drop())) return;
+      if (compare(task, usual.select(task.operands, task.shape, defaults()), options_to_drop())) return;
       usual.fixed.head_dim = usual.fixed.value_dim = 128;
-      if (compare(task, usual.select(task.operands, task.shape, defaults_), "", true)) return;
+      if (compare(task, usual.select(task.operands, task.shape, defaults()), "", true)) return;
     } else if (!options_to_drop().empty() &&
-               compare(task, task.node->primitive->select(task.operands, task.shape, defaults_), options_to_drop())) {
+               compare(task, task.node->primitive->select(task.operands, task.shape, defaults()), options_to_drop())) {
       return;
     }
     if (own.winner().verdict.priority != Priority::reference || own.candidates.size() < 2 || own.candidates[1].verdict)
@@ -207,7 +207,7 @@ class Finder {
 
   /// Whether one kernel decodes the whole layer, on a device that has one.
   void check_layer(const Task& attention) {
-    const selector::DeviceCaps& device = program_.device();
+    const selector::DeviceCaps& device = program_.device(part_);
     const std::int64_t rows = attention.shape[0] * attention.shape[1];
     const bool few_rows = attention.shape[0] > 0 && rows > 0 && rows <= selector::Decoder::most_rows;
     if (attention.choice->selection.stacked || !few_rows || selector::decoder_local_memory(device) == 0) return;
@@ -237,7 +237,7 @@ class Finder {
       auto* attention = std::get_if<selector::Attention>(&node.params);
       if (attention != nullptr && attention->cache_type == DataType::f32) attention->cache_type = DataType::f16;
     }
-    return bool(kernels(decoder).front()->accepts(decoder, program_.device()));
+    return bool(kernels(decoder).front()->accepts(decoder, program_.device(part_)));
   }
 
   /// Weights in a form that no kernel reads are expanded by plain operations.
@@ -280,7 +280,8 @@ class Finder {
 
   const graph::Program& program_;
   const graph::Forecast& forecast_;
-  graph::SelectionContext defaults_;
+  /// Of the node that is being checked.
+  std::size_t part_ = 0;
   bool is_language_model_, is_mixed_ = false;
   const Node* head_ = nullptr;
   std::int64_t group_ = 128;

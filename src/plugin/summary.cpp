@@ -101,13 +101,6 @@ Kind total_of(std::span<const Kind> kinds) {
   return total;
 }
 
-std::string size_text(double bytes) {
-  std::size_t unit = 0;
-  constexpr std::array units{"B", "kB", "MB", "GB", "TB", "PB"};
-  for (; bytes >= 999.5 && unit + 1 < units.size(); ++unit) bytes /= 1000;
-  return fmt::format("{:.3g} {}", bytes, units[unit]);
-}
-
 std::string counted(std::int64_t count, std::string_view one, std::string_view many) {
   return fmt::format("{} {}", count, count == 1 ? one : many);
 }
@@ -157,6 +150,25 @@ std::string slow_paths_text(const InferenceSummary& summary) {
   return text;
 }
 
+std::string parts_text(const Explanation& explanation) {
+  std::string text;
+  std::int64_t first = 1;
+  for (std::size_t i = 0; i < explanation.summary.parts.size(); ++i) {
+    const PartSummary& part = explanation.summary.parts[i];
+    std::string line = fmt::format("{} has {}, with {} of weights", part.device,
+                                   part.layers == 1 ? fmt::format("layer {}", first)
+                                                    : fmt::format("layers {} to {}", first, first + part.layers - 1),
+                                   size_text(static_cast<double>(part.weight_bytes)));
+    if (part.kv_bytes_per_token > 0)
+      line += fmt::format(" and {} of KV cache a token", size_text(static_cast<double>(part.kv_bytes_per_token)));
+    const auto start = std::ranges::find(explanation.nodes, i, &NodeReport::part);
+    if (i > 0 && start != explanation.nodes.end()) line += ", from " + shortened(start->name, 70, true);
+    text += paragraph(i == 0 ? "Cut:     " : "         ", line);
+    first += part.layers;
+  }
+  return text;
+}
+
 std::string kinds_text(std::vector<Kind> kinds) {
   if (kinds.size() > most_kinds) {
     std::ranges::stable_sort(kinds, std::greater{}, &Kind::bytes);
@@ -188,6 +200,13 @@ std::string kinds_text(std::vector<Kind> kinds) {
 
 }  // namespace
 
+std::string size_text(double bytes) {
+  std::size_t unit = 0;
+  constexpr std::array units{"B", "kB", "MB", "GB", "TB", "PB"};
+  for (; bytes >= 999.5 && unit + 1 < units.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.3g} {}", bytes, units[unit]);
+}
+
 std::string Explanation::to_summary() const {
   const std::vector<Kind> kinds = kinds_of(*this);
   const Kind total = total_of(kinds);
@@ -205,8 +224,8 @@ std::string Explanation::to_summary() const {
         fmt::format(", and at least {} of working buffers", size_text(static_cast<double>(summary.working_bytes)));
   return paragraph("Device:  ", fmt::format("{}, {} tier", device, summary.tier)) +
          paragraph("For:     ", summary.inference) + paragraph("Work:    ", work) + paragraph("Memory:  ", memory) +
-         (batching.empty() ? "" : paragraph("Engine:  ", batching)) + "\n" + slow_paths_text(summary) + "\n" +
-         kinds_text(kinds);
+         parts_text(*this) + (batching.empty() ? "" : paragraph("Engine:  ", batching)) + "\n" +
+         slow_paths_text(summary) + "\n" + kinds_text(kinds);
 }
 
 std::string summary_json(const Explanation& explanation) {
@@ -225,7 +244,15 @@ std::string summary_json(const Explanation& explanation) {
             {"kv_bytes_per_token", summary.kv_bytes_per_token},
             {"working_bytes", summary.working_bytes},
             {"off_tuned_path", Json::array()},
-            {"kinds", Json::array()}};
+            {"kinds", Json::array()},
+            {"parts", Json::array()}};
+  for (const PartSummary& part : summary.parts)
+    json["parts"].push_back({{"device", part.device},
+                             {"name", part.name},
+                             {"tier", part.tier},
+                             {"layers", part.layers},
+                             {"weight_bytes", part.weight_bytes},
+                             {"kv_bytes_per_token", part.kv_bytes_per_token}});
   for (const SlowPath& path : summary.slow_paths)
     json["off_tuned_path"].push_back({{"what", path.what},
                                       {"why", path.why},

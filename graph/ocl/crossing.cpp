@@ -1,0 +1,60 @@
+#include "graph/ocl/crossing.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace nibble::ocl {
+
+struct Crossing::Parcel {
+  // Mapping it on the sender's queue would wait for that.
+  Parcel(const Runtime& runtime, std::size_t room) : memory(runtime, Queue(runtime.device()), room) {}
+  ~Parcel() {
+    for (const Event* copy : {&arrived, &left}) {
+      try {
+        if (*copy) copy->wait();
+      } catch (const Error&) {
+        // The next wait for that queue reports it.
+      }
+    }
+  }
+  Parcel(const Parcel&) = delete;
+  Parcel& operator=(const Parcel&) = delete;
+
+  PinnedMemory memory;
+  std::size_t bytes = 0;
+  Event arrived, left;
+};
+
+void Crossing::send(Stream& from, const Buffer& buffer, std::size_t bytes) {
+  sent_.reset();
+  const auto is_free = [](const auto& parcel) {
+    return parcel.use_count() == 1 && (!parcel->left || parcel->left.done());
+  };
+  std::erase_if(parcels_, [&](const auto& parcel) { return parcel->memory.size() < bytes && is_free(parcel); });
+  const auto found = std::ranges::find_if(
+      parcels_, [&](const auto& parcel) { return parcel->memory.size() >= bytes && is_free(parcel); });
+  const std::size_t room =
+      std::min(std::bit_ceil(bytes), std::max(bytes, static_cast<std::size_t>(from.runtime().caps().max_allocation)));
+  sent_ = found != parcels_.end() ? *found : parcels_.emplace_back(std::make_shared<Parcel>(from.runtime(), room));
+  sent_->bytes = bytes;
+  sent_->arrived = from.queue().read(buffer, sent_->memory.data(), bytes);
+  from.queue().flush();
+}
+
+void Crossing::receive(Stream& to, const Buffer& buffer) {
+  const std::shared_ptr<Parcel> parcel = std::exchange(sent_, {});
+  Queue& queue = to.queue();
+  if (queue.defers_host_work) {
+    // A driver may take a write's bytes as soon as it is queued, so a write cannot wait for them.
+    return queue.on_host(std::array{&buffer}, 0, [parcel](std::span<void* const> pointers) {
+      parcel->arrived.wait();
+      std::memcpy(pointers[0], parcel->memory.data(), parcel->bytes);
+    });
+  }
+  parcel->arrived.wait();
+  queue.write(buffer, parcel->memory.data(), parcel->bytes);
+  parcel->left = queue.marker();
+}
+
+}  // namespace nibble::ocl

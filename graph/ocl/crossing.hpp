@@ -1,0 +1,23 @@
+#pragma once
+
+#include "graph/ocl/stream.hpp"
+
+namespace nibble::ocl {
+
+/// Carries a buffer's contents from one device to another. They share no context, so it goes through host memory.
+class Crossing {
+ public:
+  /// Queues the way to the host.
+  void send(Stream& from, const Buffer& buffer, std::size_t bytes);
+  /// Queues the rest of the way for what was sent last. Unless that queue defers host work, this waits for the sender.
+  void receive(Stream& to, const Buffer& buffer);
+
+ private:
+  struct Parcel;
+
+  /// A new one is needed only while all others are on their way.
+  std::vector<std::shared_ptr<Parcel>> parcels_;
+  std::shared_ptr<Parcel> sent_;
+};
+
+}  // namespace nibble::ocl
