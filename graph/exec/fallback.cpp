@@ -15,7 +15,8 @@ namespace {
 std::optional<std::string> build_failure(const selector::Plan& plan, const ocl::Runtime& runtime) try {
   for (const selector::Item& item : plan.items) {
     if (const auto* launch = std::get_if<selector::Launch>(&item)) runtime.program(*launch);
-    if (const auto* call = std::get_if<selector::LibraryCall>(&item)) onednn::build(*call->work, runtime);
+    const auto* call = std::get_if<selector::LibraryCall>(&item);
+    if (call != nullptr && !call->work->prepared.has_value()) onednn::build(*call->work, runtime);
   }
   return std::nullopt;
 } catch (const ocl::BuildError& error) {

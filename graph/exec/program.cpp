@@ -116,6 +116,10 @@ void Program::rewrite() {
   for (Node* node : graph_.nodes()) node->part = body_in_.value_or(node->part);
   for (Variable& variable : graph_.variables) variable.part = body_in_.value_or(variable.part);
   dump("page_kv_caches");
+  if (body_in_ || !targets_[0].keep_share) return;
+  targets_[0].keep_share(graph_);
+  graph_.tidy();
+  dump("keep_share");
 }
 
 std::span<const Port> Program::declared_inputs() const {

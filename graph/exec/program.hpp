@@ -13,6 +13,8 @@ struct Target {
   std::int64_t used_bytes = 0;
   /// The user's limit, in bytes.
   std::optional<std::int64_t> most_weights = {};
+  /// For a device that holds only a share of each layer: takes the rest out of the graph, after all other passes.
+  std::function<void(Graph&)> keep_share = {};
 
   std::int64_t free_bytes() const { return std::max<std::int64_t>(caps.global_memory - used_bytes, 0); }
 };
