@@ -4,6 +4,7 @@
 #include "base/fail.hpp"
 #include "graph/analysis/symbolic_graph.hpp"
 #include "graph/primitives/gather.hpp"
+#include "graph/primitives/override.hpp"
 #include "graph/primitives/scatter.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/views.hpp"
@@ -219,11 +220,21 @@ Term scattered(SymbolicGraph& graph, const Node& node, const TermList& at) {
   return graph.terms.fold(&node, operands);
 }
 
+Rule override_rule(SymbolicGraph& graph, const Node& node) {
+  const TermList shape = graph.shape(node.inputs[0]);
+  return {shape, [&graph, &node, shape](const TermList& at) {
+            TermList operands;
+            for (const Value input : node.inputs) operands.push_back(graph.broadcast_element(input, shape, at));
+            return graph.terms.opaque(&node, 0, operands);
+          }};
+}
+
 }  // namespace
 
 std::optional<Rule> indexing_rule(SymbolicGraph& graph, const Node& node) {
   if (node.as<Gather>() != nullptr) return gather_rule(graph, node);
   if (node.as<Pick>() != nullptr) return pick_rule(graph, node);
+  if (node.as<Override>() != nullptr) return override_rule(graph, node);
   if (node.as<Scatter>() == nullptr) return std::nullopt;
   return Rule{graph.shape(node.inputs[0]), [&graph, &node](const TermList& at) { return scattered(graph, node, at); }};
 }

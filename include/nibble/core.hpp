@@ -22,6 +22,7 @@ struct DeviceInfo {
 };
 
 /// Where everything starts. A model is an .xml file with its .bin beside it, or a folder with openvino_model.xml.
+/// A multimodal export's folder gives its language model, joined to its text embeddings so that it takes input_ids.
 /// A device is GPU, CPU, GPU.1, ...; an empty name means $NIBBLE_DEVICE, else the best GPU, else the CPU.
 class Core {
  public:

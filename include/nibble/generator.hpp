@@ -13,6 +13,18 @@
 
 namespace nibble {
 
+/// Rows that the model reads in place of the embeddings of some of the prompt's tokens, as for a picture. Each row
+/// attends to those before it, like text.
+struct PromptEmbeddings {
+  /// The first of those tokens, counted from 0.
+  std::int64_t start = 0;
+  /// f32 [count, width].
+  Tensor rows = {};
+  /// Only for a model whose positions have several axes (M-RoPE): each row's time, height and width as integers
+  /// [3, count], counted from the position at `start`. The text goes on after the largest.
+  Tensor positions = {};
+};
+
 struct GenerationOptions {
   std::int64_t max_new_tokens = 128;
   /// Generation ends with the first of these, which is part of the result.
@@ -44,6 +56,9 @@ struct GenerationOptions {
   std::optional<std::int64_t> logprobs = {};
   /// The same for the prompt's tokens but the first. Such a prompt takes nothing from the KV cache.
   std::optional<std::int64_t> prompt_logprobs = {};
+
+  /// In the prompt's order, for a folder with openvino_language_model.xml. They are copied.
+  std::vector<PromptEmbeddings> embeddings = {};
 };
 
 /// The model's own natural log probabilities at one place in a text, which no option or mask changes.

@@ -114,7 +114,9 @@ fs::path find_xml(const fs::path& path) {
   if (is_file(path)) refuse_foreign_file(path);
   std::error_code ignored;
   if (!is_directory(path, ignored)) return path;
-  if (!exists(path / usual_name, ignored)) refuse_foreign_folder(path);
+  if (exists(path / usual_name, ignored)) return path / usual_name;
+  if (exists(path / language_model_name, ignored)) return path / language_model_name;
+  refuse_foreign_folder(path);
   return path / usual_name;
 }
 

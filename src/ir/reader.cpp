@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "src/ir/import.hpp"
+#include "src/ir/join_parts.hpp"
 #include "src/ir/model_path.hpp"
 
 namespace nibble::ir {
@@ -85,6 +86,28 @@ void add_layer_names(const std::vector<LinkedLayer>& layers, graph::Graph& graph
   }
 }
 
+graph::Graph read_xml(const fs::path& xml_path) {
+  const fs::path bin_path = fs::path(xml_path).replace_extension(".bin");
+  const MappedFile xml(xml_path);
+  Tensor weights;
+  std::string missing;
+  try {
+    const auto file = std::make_shared<MappedFile>(bin_path);
+    weights = Tensor(DataType::u8, {std::ssize(file->bytes())}, const_cast<char*>(file->bytes().data()), file);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    missing = error.what();
+  }
+  try {
+    return parse_model(xml.bytes(), weights, bin_path.string(), missing);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", xml_path.string(), error.what());
+  }
+}
+
 }  // namespace
 
 graph::Graph parse_model(std::string_view xml, const Tensor& weights, const std::string& weights_name,
@@ -117,25 +140,17 @@ graph::Graph parse_model(std::string_view xml, const Tensor& weights, const std:
 
 graph::Graph read_model(const fs::path& path) {
   const fs::path xml_path = find_xml(path);
-  const fs::path bin_path = fs::path(xml_path).replace_extension(".bin");
-  const MappedFile xml(xml_path);
-  Tensor weights;
-  std::string missing;
+  graph::Graph graph = read_xml(xml_path);
+  if (xml_path != path / language_model_name) return graph;
   try {
-    const auto file = std::make_shared<MappedFile>(bin_path);
-    weights = Tensor(DataType::u8, {std::ssize(file->bytes())}, const_cast<char*>(file->bytes().data()), file);
+    join_parts(graph,
+               [&](std::string_view part) { return read_xml(path / fmt::format("openvino_{}_model.xml", part)); });
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {
-    missing = error.what();
+    fail("cannot join the parts of {}: {}", path.string(), error.what());
   }
-  try {
-    return parse_model(xml.bytes(), weights, bin_path.string(), missing);
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", xml_path.string(), error.what());
-  }
+  return graph;
 }
 
 }  // namespace nibble::ir

@@ -62,6 +62,7 @@ RequestId Engine::Impl::add(std::span<const std::int64_t> prompt, const Generati
   ocl::require_own_driver();
   llm::check_request(prompt, options, feed().vocabulary());
   if (!allowed.empty()) llm::check_mask(allowed, feed().vocabulary());
+  feed().given().check(options.embeddings, std::ssize(prompt));
   auto sequence = std::make_shared<llm::Sequence>(llm::Sequence{0, options, {prompt.begin(), prompt.end()}});
   if (const auto longest = pages_.longest_sequence()) {
     if (sequence->prompt_size > *longest) {
@@ -71,6 +72,7 @@ RequestId Engine::Impl::add(std::span<const std::int64_t> prompt, const Generati
     // The last token needs no room.
     sequence->options.max_new_tokens = std::min(options.max_new_tokens, *longest - sequence->prompt_size + 1);
   }
+  if (!options.embeddings.empty()) sequence->keys = embedding_keys_.keys_of(prompt, sequence->options.embeddings);
   sequence->only_scores = options.max_new_tokens == 0 && sequence->scoring();
   if (sequence->only_scores) sequence->options.max_new_tokens = 1;
   sequence->constrained = !allowed.empty();

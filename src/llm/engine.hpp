@@ -40,6 +40,7 @@ class Engine::Impl {
   /// Whether all variables are KV caches, from which a step that was queued in vain is taken back for nothing.
   bool only_pages_;
   llm::StepRunner runner_;
+  llm::EmbeddingKeys embedding_keys_;
   std::unique_ptr<llm::TextCache> own_cache_;
   /// Null without drafts. It outlives the sequences, which may hold pages of its model.
   std::unique_ptr<llm::Speculator> speculator_;

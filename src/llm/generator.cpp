@@ -43,10 +43,13 @@ class Generator::Impl final : llm::TextCache {
   void reset() {
     request.reset_state();
     kept.tokens.clear();
+    context.clear();
   }
 
   InferRequest request;
   llm::KeptText kept;
+  /// The kept text, with the prompt's own tokens where that has the keys of embeddings.
+  std::vector<llm::Token> context;
   std::function<void()> on_step;
 
  private:
@@ -84,11 +87,14 @@ class Generator::Impl final : llm::TextCache {
     sequence.table = kept.table = request.impl().caches.only_sequence();
     rewind(kept, reusable_tokens(kept, text, sequence.regime, engine_.network(), tables), engine_.network(), tables);
     kept.regime = sequence.regime;
+    context.resize(kept.tokens.size());
   }
 
   void offer(llm::Sequence& sequence, bool /*last*/) override {
     const llm::Tokens added = sequence.computed_text().subspan(kept.tokens.size());
     kept.tokens.insert(kept.tokens.end(), added.begin(), added.end());
+    context.insert(context.end(), sequence.tokens.begin() + std::ssize(context),
+                   sequence.tokens.begin() + sequence.computed);
   }
 
   Engine::Impl engine_;
@@ -106,7 +112,7 @@ Generation Generator::generate(std::span<const std::int64_t> prompt, const Gener
 
 void Generator::set_step_callback(std::function<void()> callback) { impl_->on_step = std::move(callback); }
 
-const std::vector<std::int64_t>& Generator::context() const { return impl_->kept.tokens; }
+const std::vector<std::int64_t>& Generator::context() const { return impl_->context; }
 
 void Generator::reset() { impl_->reset(); }
 

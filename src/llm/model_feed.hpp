@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/exec/network.hpp"
+#include "src/llm/given_rows.hpp"
 
 namespace nibble::llm {
 
@@ -21,6 +21,7 @@ class ModelFeed {
   explicit ModelFeed(graph::Network& network);
 
   std::int64_t vocabulary() const { return vocabulary_; }
+  GivenInputs& given() { return given_; }
 
   /// Queues selector::StepInputs on the words in the network's step buffer, and sets the other inputs.
   void set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn);
@@ -32,6 +33,7 @@ class ModelFeed {
   void set_integers(std::size_t input, const Shape& shape, const std::vector<std::int64_t>& values);
 
   graph::Network& network_;
+  GivenInputs given_{network_};
   std::int64_t vocabulary_ = 0;
   std::size_t ids_ = 0, first_position_ = 0;
   std::optional<std::size_t> mask_, positions_, beams_;

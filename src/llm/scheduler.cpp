@@ -99,9 +99,8 @@ void Scheduler::restore(Sequence& sequence) {
   sequence.regime = regime_of(sequence);
   // The last token is always computed, for its logits, and so are the rows that have yet to be scored.
   const std::int64_t reusable = sequence.scoring() ? sequence.scored : std::ssize(sequence.tokens) - 1;
-  cache_.restore(
-      sequence,
-      Tokens(sequence.tokens).first(rules_.caches && can_cut(sequence) ? static_cast<std::size_t>(reusable) : 0));
+  cache_.restore(sequence,
+                 sequence.text().first(rules_.caches && can_cut(sequence) ? static_cast<std::size_t>(reusable) : 0));
   sequence.computed = sequence.table->length;
 }
 
@@ -116,9 +115,9 @@ void Scheduler::give_up(Sequence& sequence, bool trusted) {
 /// Whether another prompt is about to compute a page that this one could then take from the cache.
 bool Scheduler::awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const {
   if (!rules_.caches || !cache_.shares_at_once() || sequence.scoring()) return false;
-  const Tokens text = Tokens(sequence.tokens).first(sequence.tokens.size() - 1);
+  const Tokens text = sequence.text().first(sequence.tokens.size() - 1);
   return std::ranges::any_of(prefilling, [&](const Sequence* other) {
-    return shared_start(text, other->tokens) / page_tokens > other->computed / page_tokens &&
+    return shared_start(text, other->text()) / page_tokens > other->computed / page_tokens &&
            other->regime == regime_of(sequence);
   });
 }
@@ -278,6 +277,7 @@ void Scheduler::take_back(Batch& batch) {
 
 void Scheduler::take_token(Sequence& sequence, Token token, std::optional<TokenLogprobs> logprobs) {
   sequence.tokens.push_back(token);
+  if (!sequence.keys.empty()) sequence.keys.push_back(token);
   sequence.mask.clear();
   if (sequence.only_scores) return end(sequence, {.end = End::length});
   EngineEvent event{.token = token, .logprobs = std::move(logprobs)};

@@ -20,6 +20,8 @@ struct Sequence {
   /// The prompt, and the answer as far as it has reached the host.
   std::vector<Token> tokens;
   std::int64_t prompt_size = std::ssize(tokens);
+  /// Empty unless it has embeddings: then `tokens` as EmbeddingKeys has them.
+  std::vector<Token> keys = {};
   /// Its options as the sampler takes them.
   selector::Draw draw = {};
   std::string_view sampling_kernel = {};
@@ -64,7 +66,9 @@ struct Sequence {
   std::int64_t rows_to_score() const { return options.prompt_logprobs ? prompt_size - 1 : 0; }
   bool scoring() const { return scored < rows_to_score(); }
   Tokens answer() const { return Tokens(tokens).subspan(static_cast<std::size_t>(prompt_size)); }
-  Tokens computed_text() const { return Tokens(tokens).first(static_cast<std::size_t>(computed)); }
+  /// What a TextCache knows it by.
+  Tokens text() const { return keys.empty() ? tokens : keys; }
+  Tokens computed_text() const { return text().first(static_cast<std::size_t>(computed)); }
 };
 
 /// What the scheduler has picked for one step.

@@ -9,6 +9,8 @@ constexpr std::int64_t few_prompts = 8;
 
 void add_rows(StepLayout& layout, const Batch::Entry& entry, std::int64_t past, std::int64_t count) {
   const Sequence& sequence = *entry.sequence;
+  if (!sequence.options.embeddings.empty())
+    layout.given.push_back({sequence.options.embeddings, std::ssize(layout.rows) / 2, past, count});
   for (std::int64_t position = past; position < past + count; ++position) {
     const auto place = static_cast<std::size_t>(position);
     const Token token = place < sequence.tokens.size() ? sequence.tokens[place]

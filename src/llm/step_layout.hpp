@@ -15,6 +15,7 @@ struct StepLayout {
   std::int64_t first_draw;
   /// For each entry that scores its prompt, the row of the logits for the first position that it scores.
   std::vector<std::int64_t> first_scores = {};
+  std::vector<GivenSpan> given = {};
 };
 
 /// Rounds a number of rows up to one of few, so that recordings come back. On a CPU each further row costs its share of

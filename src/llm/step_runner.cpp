@@ -99,6 +99,7 @@ void StepRunner::enqueue(const Batch& batch) try {
   upload(words, slot.words);
   network_.step_buffer() = slot.words;
   feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn);
+  feed_.given().set(layout.given, layout.rows);
   std::int64_t cached_tokens = 0;
   for (const Batch::Entry& entry : batch.entries) cached_tokens += entry.past;
   {

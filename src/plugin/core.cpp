@@ -12,7 +12,9 @@ namespace {
 
 std::vector<PortInfo> describe_ports(const std::vector<graph::Port>& ports) {
   std::vector<PortInfo> result;
-  for (const graph::Port& port : ports) result.push_back({port.names, port.type, port.node->shape});
+  for (const graph::Port& port : ports) {
+    if (!port.preset) result.push_back({port.names, port.type, port.node->shape});
+  }
   return result;
 }
 

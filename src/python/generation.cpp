@@ -48,6 +48,19 @@ std::vector<std::uint32_t> to_mask(const nb::bytes& bytes) {
   return mask;
 }
 
+/// From nibble.PromptEmbeddings, or other tuples like them.
+std::vector<PromptEmbeddings> to_embeddings(const std::vector<nb::tuple>& given) {
+  std::vector<PromptEmbeddings> all;
+  for (const nb::tuple& one : given) {
+    std::int64_t start = 0;
+    if (one.size() < 2 || one.size() > 3 || !nb::try_cast(one[0], start))
+      fail("each of the embeddings is a tuple of the first token's index, the rows, and optionally their positions");
+    all.push_back(
+        {start, to_tensor(one[1], "f32"), one.size() == 2 || one[2].is_none() ? Tensor() : to_tensor(one[2])});
+  }
+  return all;
+}
+
 /// Defines a method that takes a prompt, GenerationOptions as keywords, and `More`.
 template <class... More, class Self, class Action, class... Names>
 void def_with_options(nb::class_<Self>& type, const char* name, Action action, const Names&... more_names) {
@@ -58,13 +71,15 @@ void def_with_options(nb::class_<Self>& type, const char* name, Action action, c
                float temperature, std::int64_t top_k, float top_p, float repetition_penalty, std::uint64_t seed,
                std::int64_t prefill_chunk, float min_p, float presence_penalty, float frequency_penalty,
                const std::optional<std::map<std::int64_t, float>>& logit_bias, std::int64_t min_new_tokens,
-               std::optional<std::int64_t> logprobs, std::optional<std::int64_t> prompt_logprobs, const More&... more) {
+               std::optional<std::int64_t> logprobs, std::optional<std::int64_t> prompt_logprobs,
+               const std::vector<nb::tuple>& embeddings, const More&... more) {
         GenerationOptions options{max_new_tokens, stop_tokens,        temperature, top_k,
                                   top_p,          repetition_penalty, seed,        prefill_chunk};
         options.min_p = min_p, options.min_new_tokens = min_new_tokens;
         options.presence_penalty = presence_penalty, options.frequency_penalty = frequency_penalty;
         options.logprobs = logprobs, options.prompt_logprobs = prompt_logprobs;
         if (logit_bias) options.logit_bias = *logit_bias;
+        options.embeddings = to_embeddings(embeddings);
         return action(self, prompt, options, more...);
       },
       "prompt"_a, nb::kw_only(), "max_new_tokens"_a = usual.max_new_tokens, "stop_tokens"_a = usual.stop_tokens,
@@ -73,7 +88,7 @@ void def_with_options(nb::class_<Self>& type, const char* name, Action action, c
       "min_p"_a = usual.min_p, "presence_penalty"_a = usual.presence_penalty,
       "frequency_penalty"_a = usual.frequency_penalty, "logit_bias"_a = nb::none(),
       "min_new_tokens"_a = usual.min_new_tokens, "logprobs"_a = nb::none(), "prompt_logprobs"_a = nb::none(),
-      more_names...);
+      "embeddings"_a = nb::tuple(), more_names...);
 }
 
 void raise_on_signal() {

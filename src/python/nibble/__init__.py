@@ -20,7 +20,7 @@ from nibble._core import (
     VariableState,
     version,
 )
-from nibble.runtime import CompiledModel, Core, Engine, InferRequest, Outputs
+from nibble.runtime import CompiledModel, Core, Engine, InferRequest, Outputs, PromptEmbeddings
 
 __version__ = version
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "Outputs",
     "Port",
     "ProfilingInfo",
+    "PromptEmbeddings",
     "TokenLogprobs",
     "VariableState",
 ]

@@ -123,6 +123,7 @@ class Generator:
         min_new_tokens: int = 0,
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
+        embeddings: Sequence[tuple[int, ArrayLike] | tuple[int, ArrayLike, ArrayLike | None]] = (),
         on_token: Callable[[int], bool | None] | None = None,
     ) -> Generation:
         """`on_token` gets each token as it arrives, and returns False to stop."""
@@ -192,6 +193,7 @@ class Engine:
         min_new_tokens: int = 0,
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
+        embeddings: Sequence[tuple[int, ArrayLike] | tuple[int, ArrayLike, ArrayLike | None]] = (),
         allowed: bytes | None = None,
     ) -> int:
         """Returns the request's number. A prompt beyond `kv_cache_tokens` raises OutOfMemory.

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -205,6 +205,14 @@ class CompiledModel:
         )
 
 
+class PromptEmbeddings(NamedTuple):
+    """Rows [count, width] that the model reads for the prompt's tokens from `start` on. See nibble/generator.hpp."""
+
+    start: int
+    rows: ArrayLike
+    positions: ArrayLike | None = None
+
+
 Draft = Literal["none", "lookup"] | CompiledModel
 """Where speculative decoding gets its drafts: nowhere, from the text so far, or from a small model."""
 
@@ -234,7 +242,7 @@ class Engine(_core.Engine):
 
 
 class Core:
-    """A model is an .xml file, or a folder with openvino_model.xml. A device is GPU, CPU, GPU.1, ...
+    """A model is an .xml file, or an export's folder. A device is GPU, CPU, GPU.1, ...
 
     Without a device it takes the best. The options, given as keywords or in `config`, are those of nibble/options.hpp.
     """
