@@ -1,4 +1,4 @@
-"""Generates text with an exported language model, chats with it, or serves it through OpenAI's API."""
+"""Generates text with an exported language model, chats with it, serves OpenAI's API, or scores a text."""
 
 import argparse
 import contextlib
@@ -10,14 +10,17 @@ from functools import partial
 from pathlib import Path
 
 import nibble
-from nibble.llm import terminal
+from nibble.llm import perplexity, terminal
 from nibble.llm.dialect import FORMATS, Dialect
 from nibble.llm.embedder import POOLINGS, Embedder, embeds, longest_text
 from nibble.llm.engine import DEFAULT_MAX_SEQUENCES, DEFAULT_PREFILL_CHUNK, Engine
-from nibble.llm.folder import locate
+from nibble.llm.folder import LANGUAGE_MODEL, locate, read_text
+from nibble.llm.pictures import DEFAULT_MOST_BYTES, DEFAULT_MOST_PIXELS
 from nibble.llm.settings import AdjustedSampling, Sampling, context_length, recommended_sampling, warn_of_unsupported
+from nibble.llm.template import PICTURE
 from nibble.llm.text import Vocabulary
 from nibble.llm.tokenizer import ModelTokenizer
+from nibble.llm.vision import TEXT_ONLY, Picture, PictureOptions, Vision
 from nibble.runtime import Draft
 
 INTERRUPTED = 130
@@ -59,17 +62,34 @@ class QueueLimit(argparse.Action):
         args.max_queue, args.default_max_sequences = value, None
 
 
+def add_picture_options(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("pictures")
+    group.add_argument(
+        "--image-detail", choices=["low", "high"], default="high", help="low takes few tokens; default: %(default)s"
+    )
+    group.add_argument(
+        "--max-image-bytes",
+        type=positive,
+        default=DEFAULT_MOST_BYTES,
+        help="of a prompt's pictures together; default: %(default)s",
+    )
+    group.add_argument(
+        "--max-image-pixels", type=positive, default=DEFAULT_MOST_PIXELS, help="of each picture; default: %(default)s"
+    )
+
+
 def make_parser() -> argparse.ArgumentParser:
-    common = argparse.ArgumentParser(add_help=False)
-    common.add_argument("model", metavar="MODEL", help="a folder that optimum-cli exported, or a Hugging Face id")
-    common.add_argument("-d", "--device", default="", help="GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU")
-    common.add_argument("--precision", choices=["auto", "f32"])
-    common.add_argument("--cache-dir", help="for built kernels, or 'none'; default: ~/.cache/nibble")
-    common.add_argument("--context", type=count, help="the most tokens of prompt and answer; default: the model's")
-    common.add_argument(
+    loading = argparse.ArgumentParser(add_help=False)
+    loading.add_argument("model", metavar="MODEL", help="a folder that optimum-cli exported, or a Hugging Face id")
+    loading.add_argument("-d", "--device", default="", help="GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU")
+    loading.add_argument("--precision", choices=["auto", "f32"])
+    loading.add_argument("--cache-dir", help="for built kernels, or 'none'; default: ~/.cache/nibble")
+    loading.add_argument("--context", type=count, help="the most tokens of prompt and answer; default: the model's")
+    loading.add_argument(
         "--kv-cache-tokens", type=positive, help="for all requests together; default: what the device can spare"
     )
-    common.add_argument("--kv-cache-type", metavar="TYPE", help="f32, f16, or u8 for half of f16's memory")
+    loading.add_argument("--kv-cache-type", metavar="TYPE", help="f32, f16, or u8 for half of f16's memory")
+    common = argparse.ArgumentParser(add_help=False, parents=[loading])
     common.add_argument(
         "--special-tokens-in-messages", action="store_true", help="let a message that spells a special token make it"
     )
@@ -100,6 +120,9 @@ def make_parser() -> argparse.ArgumentParser:
     generate.add_argument("text", nargs="?", metavar="PROMPT", help="default: standard input")
     generate.add_argument("-p", "--prompt", help="the same as PROMPT")
     generate.add_argument("--raw", action="store_true", help="continue the text, without the chat template")
+    generate.add_argument(
+        "--image", action="append", default=[], metavar="FILE", help="a picture before the prompt; may be repeated"
+    )
     chat = commands.add_parser("chat", parents=[common], help="hold a conversation")
     for command in generate, chat:
         command.add_argument("--system", help="the system message")
@@ -150,6 +173,21 @@ def make_parser() -> argparse.ArgumentParser:
         help="let pages from there call the server, or with * any page; may be repeated",
     )
     serve.add_argument("--no-request-log", action="store_true", help="write no line for each request")
+    for command in generate, serve:
+        add_picture_options(command)
+    score = commands.add_parser(
+        "perplexity",
+        parents=[loading],
+        help="measure how well the model predicts a text",
+        description=f"It scores windows of --context tokens, by default at most {perplexity.DEFAULT_WINDOW}.",
+    )
+    score.add_argument("text_file", metavar="TEXT_FILE", help="in UTF-8")
+    score.add_argument(
+        "--prefill-chunk",
+        type=positive,
+        default=DEFAULT_PREFILL_CHUNK,
+        help="the tokens in one step, of which 1 takes the kernels that decode; default: %(default)s",
+    )
     return parser
 
 
@@ -181,6 +219,60 @@ def load_model(args: argparse.Namespace, folder: Path) -> nibble.CompiledModel:
     return nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
 
 
+def load_vision(args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int) -> Vision:
+    options = PictureOptions(args.max_image_bytes, args.max_image_pixels, args.image_detail)
+    return Vision(folder, vocabulary, context, partial(load_model, args), options)
+
+
+def vision_for_server(args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int) -> Vision | str:
+    """Text is served without it."""
+    try:
+        return load_vision(args, folder, vocabulary, context)
+    except nibble.Error as error:
+        if (folder / LANGUAGE_MODEL).exists():
+            print(f"nibble-llm: pictures will be refused: {error}", file=sys.stderr)
+        return str(error)
+
+
+def read_pictures(args: argparse.Namespace) -> list[Picture]:
+    if args.image and args.raw:
+        raise nibble.Error("--image needs the chat template, which --raw leaves out")
+    pictures, room = [], args.max_image_bytes
+    for name in args.image:
+        try:
+            with Path(name).expanduser().open("rb") as file:
+                pictures.append(Picture(name, file.read(room + 1)))
+        except OSError as error:
+            raise nibble.Error(f"cannot read {name}: {error.strerror}") from error
+        if (room := room - len(pictures[-1].data)) < 0:
+            raise nibble.Error(
+                f"with {name} the pictures have more than {args.max_image_bytes} bytes (--max-image-bytes)"
+            )
+    return pictures
+
+
+def read_prompt(
+    args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int
+) -> tuple[list[int], list[nibble.PromptEmbeddings]]:
+    pictures = read_pictures(args)
+    try:
+        vision = load_vision(args, folder, vocabulary, context) if pictures else None
+    except nibble.Error as error:
+        raise nibble.Error(f"cannot use --image: {error}") from error
+    text = next((given for given in (args.prompt, args.text) if given is not None), None)
+    text = sys.stdin.read() if text is None else text
+    if args.raw or (vocabulary.template is None and not args.system and not pictures):
+        return vocabulary.encode(text), []
+    prompt = vocabulary.encode_chat(
+        [*system_messages(args), {"role": "user", "content": PICTURE * len(pictures) + text}]
+    )
+    return vision.show(prompt, pictures) if vision else (prompt, [])
+
+
+def system_messages(args: argparse.Namespace) -> list[dict[str, str]]:
+    return [{"role": "system", "content": args.system}] if args.system else []
+
+
 def load_draft(args: argparse.Namespace, vocabulary: Vocabulary) -> Draft:
     if args.draft in ("none", "lookup"):
         return "lookup" if args.draft == "lookup" else "none"
@@ -205,7 +297,13 @@ def make_engine(args: argparse.Namespace, model: nibble.CompiledModel, vocabular
     return make(args.max_queue, max_sequences=sequences, prefill_chunk=args.prefill_chunk)
 
 
-def run_server(args: argparse.Namespace, folder: Path, engine: Engine | Embedder, sampling: Sampling) -> int:
+def run_server(
+    args: argparse.Namespace,
+    folder: Path,
+    engine: Engine | Embedder,
+    sampling: Sampling,
+    vision: Vision | str = TEXT_ONLY,
+) -> int:
     from nibble.llm.server import Settings, serve
 
     settings = Settings(
@@ -220,13 +318,29 @@ def run_server(args: argparse.Namespace, folder: Path, engine: Engine | Embedder
         cors_origins=args.cors_origin,
         log_requests=not args.no_request_log,
         max_embedding_requests=args.max_queue + (args.max_sequences or args.default_max_sequences or 1),
+        vision=vision,
     )
     serve(engine, settings, args.host, args.port)
     return 0
 
 
+def run_perplexity(args: argparse.Namespace, folder: Path) -> int:
+    if (length := args.context or min(context_length(folder), perplexity.DEFAULT_WINDOW)) < 2:
+        raise nibble.Error(f"a context length of {length} leaves no token to predict")
+    windows = perplexity.cut_into_windows(Vocabulary(folder), read_text(Path(args.text_file).expanduser()), length)
+    model = load_model(args, folder)
+    result = perplexity.measure(model, windows, args.prefill_chunk, terminal.ProgressBars())
+    print(f"{result.value:.4f}")
+    device = nibble.Core().get_device_info(model.device).name
+    each = f"{result.loss:.5f} nats a token"
+    print(f"[{each} over {result.tokens} tokens, in windows of {length}, on {device}]", file=sys.stderr)
+    return 0
+
+
 def run(args: argparse.Namespace) -> int:
     folder, serves = locate(args.model), args.command == "serve"
+    if args.command == "perplexity":
+        return run_perplexity(args, folder)
     vocabulary = Vocabulary(folder, args.special_tokens_in_messages)
     flags = {field.name: getattr(args, field.name, None) for field in fields(AdjustedSampling)}
     sampling = recommended_sampling(folder).but(**flags)
@@ -236,6 +350,8 @@ def run(args: argparse.Namespace) -> int:
         raise nibble.Error(f"a context length of {context} leaves no room for a prompt and an answer")
     if serves:
         check_server_options(args)
+    # The vision model has left the device again when the language model comes.
+    prompt, embeddings = read_prompt(args, folder, vocabulary, context) if args.command == "generate" else ([], [])
     model = load_model(args, folder)
     if serves and embeds(model):
         embedder = Embedder(model, folder, vocabulary, args.context or longest_text(folder, context), args.pooling)
@@ -243,23 +359,17 @@ def run(args: argparse.Namespace) -> int:
         return run_server(args, folder, embedder, sampling)
     if serves:
         warn_of_template(vocabulary, args.tool_format)
+    vision = vision_for_server(args, folder, vocabulary, context) if serves else TEXT_ONLY
     engine = make_engine(args, model, vocabulary, context)
     if engine.recomputes or (engine.takes_turns and serves):
         print(f"nibble-llm: {engine.batching}", file=sys.stderr)
     with contextlib.closing(engine):
         if serves:
-            return run_server(args, folder, engine, sampling)
-        start = [{"role": "system", "content": args.system}] if args.system else []
+            return run_server(args, folder, engine, sampling, vision)
         if args.command == "chat":
-            terminal.chat(engine, start, sampling)
+            terminal.chat(engine, system_messages(args), sampling)
             return 0
-        text = next((given for given in (args.prompt, args.text) if given is not None), None)
-        text = sys.stdin.read() if text is None else text
-        if args.raw or (vocabulary.template is None and not start):
-            prompt = vocabulary.encode(text)
-        else:
-            prompt = vocabulary.encode_chat([*start, {"role": "user", "content": text}])
-        return INTERRUPTED if terminal.answer(engine, prompt, sampling)[1].reason == "cancelled" else 0
+        return INTERRUPTED if terminal.answer(engine, prompt, sampling, embeddings)[1].reason == "cancelled" else 0
 
 
 def main() -> int:

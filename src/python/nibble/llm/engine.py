@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, Protocol
 
-from nibble import CompiledModel, Core, EngineEvent, EngineStatistics, Error, OutOfMemory
+from nibble import CompiledModel, Core, EngineEvent, EngineStatistics, Error, OutOfMemory, PromptEmbeddings
 from nibble.llm.answer import Answer, TextOptions
 from nibble.llm.scores import ScoreKeeper
 from nibble.llm.settings import DEFAULT_CONTEXT, Sampling, context_length, recommended_sampling
@@ -79,6 +79,7 @@ class Job:
     logprobs: int | None = None
     prompt_logprobs: int | None = None
     """As for nibble.Engine. With `logprobs`, the pieces of text are ScoredText, which carries both."""
+    embeddings: Sequence[PromptEmbeddings] = ()
     times: list[float] = field(default_factory=list, init=False)
     """When each token so far has arrived."""
 
@@ -190,7 +191,7 @@ class Engine:
     def _add(self, job: Job, capacity: float) -> None:
         answer = Answer(self.vocabulary, job.prompt, job.stops, job.text_options)
         options = answer.generation_options(job.sampling, self.context)
-        options |= {"logprobs": job.logprobs, "prompt_logprobs": job.prompt_logprobs}
+        options |= {"logprobs": job.logprobs, "prompt_logprobs": job.prompt_logprobs, "embeddings": job.embeddings}
         if job.constraint:
             options["allowed"] = job.constraint.first_mask
         job.times = []

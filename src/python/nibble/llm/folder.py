@@ -11,6 +11,10 @@ from nibble import Error
 MODEL, WEIGHTS = "openvino_model.xml", "openvino_model.bin"
 FILES = [MODEL, WEIGHTS, "tokenizer.json", "*config.json", "special_tokens_map.json", "chat_template.*"]
 FILES += ["additional_chat_templates/*.jinja"]
+LANGUAGE_MODEL = "openvino_language_model.xml"
+"""What a multimodal export has in place of MODEL."""
+PARTS = "language", "text_embeddings*", "vision_embeddings*"
+FILES += [f"openvino_{part}_model.{suffix}" for part in PARTS for suffix in ("xml", "bin")]
 OTHER_FORMATS = {
     ".gguf": "a GGUF file, llama.cpp's format",
     ".onnx": "an ONNX model",
@@ -20,6 +24,10 @@ OTHER_FORMATS = {
     ".bin": "a file of weights",
     ".xml": f"not named {MODEL}",
 }
+
+
+def _is_export(folder: Path) -> bool:
+    return (folder / MODEL).exists() or (folder / LANGUAGE_MODEL).exists()
 
 
 def locate(model: str) -> Path:
@@ -32,11 +40,11 @@ def locate(model: str) -> Path:
     elif not folder.is_dir():
         if folder.suffix.lower() in OTHER_FORMATS or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
             raise Error(f"{model} is neither a folder nor a Hugging Face id, and there is no such file")
-        if not ((folder := download(model)) / MODEL).exists():
+        if not _is_export(folder := download(model)):
             # Only the settings were downloaded, and a checkpoint has no openvino_config.json.
             is_checkpoint = (folder / "config.json").exists() and not (folder / "openvino_config.json").exists()
             raise Error(f"{model} has no {MODEL}. {_export(model if is_checkpoint else None)}")
-    if not (folder / MODEL).exists():
+    if not _is_export(folder):
         raise Error(_about_folder(folder))
     return folder
 
@@ -57,7 +65,7 @@ def _is_checkpoint(folder: Path) -> bool:
 def _about_file(model: str, path: Path) -> str:
     folder = path.parent
     what = f"{model} is {OTHER_FORMATS.get(path.suffix.lower(), 'no part of an export')}, and nibble-llm reads {MODEL}."
-    if (folder / MODEL).exists():
+    if _is_export(folder):
         what += f" For the export that lies beside it, give {shlex.quote(str(folder))} as MODEL."
     is_weights = path.suffix == ".safetensors" or path.match("pytorch_model*.bin")
     return f"{what} {_export(folder if is_weights and _is_checkpoint(folder) else None)}"
@@ -66,10 +74,10 @@ def _about_file(model: str, path: Path) -> str:
 def _about_folder(folder: Path) -> str:
     if _is_checkpoint(folder):
         return f"{folder} is a Hugging Face checkpoint, and has no {MODEL}. {_export(folder)}"
-    if inner := sorted(folder.glob(f"*/{MODEL}")):
+    if inner := sorted(path for name in (MODEL, LANGUAGE_MODEL) for path in folder.glob(f"*/{name}")):
         return f"{folder} has no {MODEL}, but a folder in it has: give {shlex.quote(str(inner[0].parent))} as MODEL"
     if parts := sorted(path.name for path in folder.glob("openvino_*_model.xml")):
-        return f"{folder} is an export in several parts ({', '.join(parts)}), and nibble-llm runs text decoders only"
+        return f"{folder} is an export in several parts ({', '.join(parts)}), and nibble-llm runs decoders only"
     other = min((path for suffix in OTHER_FORMATS for path in folder.glob(f"*{suffix}")), default=None)
     holds = f" {other.name} is {OTHER_FORMATS.get(other.suffix, 'no model')}." if other else ""
     return f"{folder} has no {MODEL}.{holds} {_export(None)}"

@@ -5,20 +5,25 @@ import contextlib
 import functools
 from dataclasses import dataclass, replace
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 
 from nibble import Error
 from nibble.llm import protocol
 from nibble.llm.delivery import ShuttingDown, chunks, whole_reply
-from nibble.llm.engine import Engine, Job, Sampling
+from nibble.llm.embeddings import CLIENT_LEFT
+from nibble.llm.engine import Engine, Job, QueueFull, Sampling
 from nibble.llm.fields import UnknownFields
+from nibble.llm.guard import too_large
 from nibble.llm.logprobs import Speller
 from nibble.llm.mailroom import Letter, Mailroom
 from nibble.llm.masks import GrammarConstraint, Masks
 from nibble.llm.monitor import account_of
 from nibble.llm.orders import Order, Orders
 from nibble.llm.replies import Choice, Reply
+
+# Each holds its pictures' files while it waits for the vision model.
+MOST_WAITING_WITH_PICTURES = 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,12 @@ def _make_masks(engine: Engine, orders: Orders) -> Masks:
 
 
 class Generation:
-    def __init__(self, engine: Engine, orders: Orders, model_name: str, sampling: Sampling) -> None:
+    def __init__(
+        self, engine: Engine, orders: Orders, model_name: str, sampling: Sampling, most_bytes: int, picture_bytes: int
+    ) -> None:
+        """The limits are the Guard's, which cannot tell text from pictures."""
+        self._most_bytes, self._picture_bytes = most_bytes, picture_bytes
+        self._turn_for_pictures, self._with_pictures = asyncio.Lock(), 0
         self._engine, self._orders, self._model_name, self._sampling = engine, orders, model_name, sampling
         self._speller, self._unknown_fields = Speller(engine.vocabulary), UnknownFields()
         self._watchers: dict[asyncio.Task[None], list[Job]] = {}
@@ -49,7 +59,7 @@ class Generation:
 
     @property
     def load(self) -> int:
-        return self._engine.load
+        return self._engine.load + self._with_pictures
 
     @property
     def failure(self) -> str | None:
@@ -69,7 +79,28 @@ class Generation:
         return await self._respond(connection, request, await asyncio.to_thread(self._orders.completion, request))
 
     async def chat_completions(self, request: protocol.ChatRequest, connection: Request) -> Response:
-        return await self._respond(connection, request, await asyncio.to_thread(self._orders.chat, request))
+        has_pictures = bool(request.image_urls)
+        if len(await connection.body()) > self._most_bytes and not (
+            has_pictures and len(str(request.model_dump(exclude_unset=True))) <= self._most_bytes
+        ):
+            raise too_large(self._most_bytes, self._picture_bytes)
+        order = self._look_at(request, connection) if has_pictures else asyncio.to_thread(self._orders.chat, request)
+        return await self._respond(connection, request, await order)
+
+    async def _look_at(self, request: protocol.ChatRequest, connection: Request) -> Order:
+        """Requests with pictures take turns, which bounds their memory and leaves threads for the others."""
+        if self._with_pictures >= MOST_WAITING_WITH_PICTURES:
+            raise QueueFull(f"the queue is full: {self._with_pictures} requests are waiting for the vision model")
+        self._with_pictures += 1
+        try:
+            async with self._turn_for_pictures:
+                if self._ending:
+                    raise ShuttingDown()
+                if await connection.is_disconnected():
+                    raise HTTPException(CLIENT_LEFT, "the client has left")
+                return await asyncio.to_thread(self._orders.chat, request)
+        finally:
+            self._with_pictures -= 1
 
     def _jobs(
         self, request: protocol.Request, order: Order, constraint: GrammarConstraint | None, post: _Post
@@ -90,6 +121,7 @@ class Generation:
                     constraint=constraint and constraint.copy(),
                     logprobs=order.logprobs,
                     prompt_logprobs=order.logprobs if order.echoes else None,
+                    embeddings=order.embeddings,
                 )
                 jobs.append(job)
         return jobs

@@ -16,6 +16,11 @@ def refusal(status: int, message: str, code: str, headers: dict[str, str] | None
     return JSONResponse(failure(message.encode(errors="replace").decode(), code, status), status, headers)
 
 
+def too_large(most_bytes: int, picture_bytes: int) -> HTTPException:
+    besides = f", with pictures of up to {picture_bytes} bytes besides" if picture_bytes else ""
+    return HTTPException(413, f"the request is larger than the limit of {most_bytes} bytes{besides}")
+
+
 @dataclass
 class Guard:
     """Asks for the API key on every route but /health, and stops reading a body that grows too large."""
@@ -23,6 +28,8 @@ class Guard:
     app: ASGIApp
     api_key: str | None
     most_bytes: int
+    picture_bytes: int = 0
+    """A chat may have pictures of this size besides."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and self.api_key and scope["path"] != "/health":
@@ -33,13 +40,15 @@ class Guard:
                 )
                 return await reply(scope, receive, send)
         size = 0
+        # Base64 makes four characters of three bytes, and escaped slashes and line breaks add some.
+        for_pictures = self.picture_bytes * 3 // 2 if scope.get("path") == "/v1/chat/completions" else 0
 
         async def receive_within_limit() -> Message:
             nonlocal size
             message = await receive()
             size += len(message.get("body", b""))
-            if size > self.most_bytes:
-                raise HTTPException(413, f"the request is larger than the limit of {self.most_bytes} bytes")
+            if size > self.most_bytes + for_pictures:
+                raise too_large(self.most_bytes, self.picture_bytes if for_pictures else 0)
             return message
 
         await self.app(scope, receive_within_limit, send)

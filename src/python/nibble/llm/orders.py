@@ -4,16 +4,18 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from nibble import Error
+from nibble import Error, PromptEmbeddings
 from nibble.llm import history
 from nibble.llm.answer import TextOptions
 from nibble.llm.dialect import SIGNS, Dialect
 from nibble.llm.logprobs import Echo
+from nibble.llm.pictures import bytes_of_url
 from nibble.llm.protocol import ChatRequest, CompletionRequest, Conversation, Tool, each_text
 from nibble.llm.reader import Expected
 from nibble.llm.rules import Grammar, Wanted, chat_grammar, json_grammar
 from nibble.llm.schemas import arguments_schema
 from nibble.llm.text import Vocabulary
+from nibble.llm.vision import TEXT_ONLY, Picture, Vision
 
 # Each choice has a copy of its prompt, and with `echo` of its log probabilities.
 MOST_PROMPT_ENTRIES = 1 << 22
@@ -29,6 +31,7 @@ class Order:
     expected: Expected | None = None
     bans: dict[int, float] = field(default_factory=dict)
     """To add to logit_bias."""
+    embeddings: list[PromptEmbeddings] = field(default_factory=list)
 
 
 def _check_size(prompts: list[list[int]], copies: int) -> None:
@@ -40,7 +43,15 @@ def _check_size(prompts: list[list[int]], copies: int) -> None:
 
 
 class Orders:
-    def __init__(self, vocabulary: Vocabulary, tool_format: str | None = None, splits_reasoning: bool = False) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        tool_format: str | None = None,
+        splits_reasoning: bool = False,
+        vision: Vision | str = TEXT_ONLY,
+    ) -> None:
+        """`vision` may be the reason why there is none."""
+        self._vision = vision
         self._vocabulary, self._tool_format, self._splits = vocabulary, tool_format, splits_reasoning
 
     @cached_property
@@ -73,10 +84,25 @@ class Orders:
             raise Error("the messages or the tools are nested too deeply") from error
         return self._vocabulary.encode_chat(messages, request.template_variables | tools)
 
+    def _chat_prompt(self, request: Conversation) -> tuple[list[int], list[PromptEmbeddings]]:
+        if not (urls := request.image_urls):
+            return self.encode_chat(request), []
+        if isinstance(self._vision, str):
+            raise Error(f"image_url is not supported: {self._vision}")
+        pictures = []
+        for number, url in enumerate(urls, 1):
+            try:
+                pictures.append(Picture(f"picture {number}", bytes_of_url(url.url), url.detail))
+            except Error as error:
+                raise Error(f"cannot use picture {number}: {error}") from error
+        return self._vision.show(self.encode_chat(request), pictures)
+
     def chat(self, request: ChatRequest) -> Order:
-        prompt, dialect, schema = self.encode_chat(request), self.dialect, request.answer_schema
+        (prompt, embeddings), dialect, schema = self._chat_prompt(request), self.dialect, request.answer_schema
         _check_size([prompt], request.n)
-        order = Order([prompt], request.text_options, request.top_logprobs if request.logprobs else None)
+        order = Order(
+            [prompt], request.text_options, request.top_logprobs if request.logprobs else None, embeddings=embeddings
+        )
         if not (request.tools or self._splits or schema is not None):
             return order
 

@@ -9,6 +9,7 @@ from nibble.llm.answer import TextOptions
 from nibble.llm.fields import UNSUPPORTED, UNSUPPORTED_IN_MESSAGES
 from nibble.llm.replies import Json, Reply, failure, usage
 from nibble.llm.settings import Sampling, asking_for
+from nibble.llm.template import PICTURE
 
 __all__ = ["ChatRequest", "CompletionRequest", "Json", "Reply", "Request", "failure", "usage"]
 
@@ -177,6 +178,17 @@ class TextPart(BaseModel):
     text: str
 
 
+class ImageUrl(Fields):
+    url: str = Field(exclude=True)
+    """A dump leaves it out, so that it measures the rest of a request."""
+    detail: Literal["auto", "low", "high"] = "auto"
+
+
+class ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: Annotated[ImageUrl, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)]
+
+
 def _with_parsed_arguments(call: Json) -> Json:
     """The API sends a call's arguments as JSON text, and templates expect an object."""
     try:
@@ -187,7 +199,7 @@ def _with_parsed_arguments(call: Json) -> Json:
 
 class ChatMessage(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | Items[TextPart] | None = None
+    content: str | Items[Annotated[TextPart | ImagePart, Field(discriminator="type")]] | None = None
     tool_calls: Items[Json] | None = None
 
     @model_validator(mode="after")
@@ -198,7 +210,9 @@ class ChatMessage(Fields):
 
     def for_template(self) -> Json:
         """With the message's other fields, such as name and reasoning_content, for the templates that read them."""
-        text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+        text = self.content or ""
+        if isinstance(text, list):
+            text = "".join(part.text if isinstance(part, TextPart) else PICTURE for part in text)
         calls = {"tool_calls": [_with_parsed_arguments(call) for call in self.tool_calls]} if self.tool_calls else {}
         role = "system" if self.role == "developer" else self.role
         return {"role": role, "content": text, **calls, **(self.model_extra or {})}
@@ -229,6 +243,11 @@ class Conversation(Fields):
     continue_final_message: bool | None = None
     reasoning_effort: str | None = None
     documents: Items[Json] | None = None
+
+    @property
+    def image_urls(self) -> list[ImageUrl]:
+        parts = (part for message in self.messages if isinstance(message.content, list) for part in message.content)
+        return [part.image_url for part in parts if isinstance(part, ImagePart)]
 
     @property
     def template_features(self) -> Json:

@@ -23,6 +23,7 @@ from nibble.llm.monitor import Monitor, Monitored
 from nibble.llm.orders import Orders
 from nibble.llm.replies import Json, failure
 from nibble.llm.tokenizing import tokenizer_routes
+from nibble.llm.vision import TEXT_ONLY, Vision
 
 __all__ = ["Settings", "chunks", "event_line", "explain_refusal", "make_app", "serve", "whole_reply"]
 
@@ -46,6 +47,8 @@ class Settings:
     cors_origins: Sequence[str] = ()
     log_requests: bool = True
     max_embedding_requests: int = 288
+    vision: Vision | str = TEXT_ONLY
+    """Or why pictures are refused."""
 
 
 async def explain_refusal(_: Request, error: Exception) -> Response:
@@ -88,13 +91,14 @@ def _add_model_routes(app: FastAPI, name: str, context: int) -> None:
 def make_app(engine: Engine | Embedder, settings: Settings) -> FastAPI:
     """`app.state.end_answers()` ends every answer, now and from then on, with an error event."""
     app, name = FastAPI(title="Nibble", docs_url=None, redoc_url=None), settings.model_name
-    orders = Orders(engine.vocabulary, settings.tool_format, settings.reasoning_content)
+    orders = Orders(engine.vocabulary, settings.tool_format, settings.reasoning_content, settings.vision)
+    picture_bytes = 0 if isinstance(settings.vision, str) else settings.vision.options.most_bytes
     service: Embeddings | Generation
     if isinstance(engine, Embedder):
         service = Embeddings(engine, name, settings.max_embedding_requests)
         _refuse_routes(app, ["/v1/completions", "/v1/chat/completions"], f"{name} only answers /v1/embeddings")
     else:
-        service = Generation(engine, orders, name, settings.sampling)
+        service = Generation(engine, orders, name, settings.sampling, settings.max_request_bytes, picture_bytes)
         _refuse_routes(
             app, ["/v1/embeddings"], f"{name} generates text. Serve an export with --task feature-extraction"
         )
@@ -115,7 +119,9 @@ def make_app(engine: Engine | Embedder, settings: Settings) -> FastAPI:
     for kind in RequestValidationError, HTTPException, Error:
         app.add_exception_handler(kind, explain_refusal)
     # The last is the outermost. A browser sends no key when it asks whether it may, and has to see a 401 too.
-    app.add_middleware(Guard, api_key=settings.api_key, most_bytes=settings.max_request_bytes)
+    app.add_middleware(
+        Guard, api_key=settings.api_key, most_bytes=settings.max_request_bytes, picture_bytes=picture_bytes
+    )
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,

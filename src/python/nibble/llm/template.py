@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ from nibble import Error
 from nibble.llm.folder import read_settings, read_text
 
 Message = Mapping[str, Any]
+PICTURE = str(secrets.randbits(128))
+"""Stands for a picture in a message's text, which a template then gets as parts. No client can know it."""
 
 
 def find_template(folder: Path, name: str = "default") -> str | None:
@@ -50,6 +53,14 @@ def _to_json(
     sort_keys: bool = False,
 ) -> str:
     return json.dumps(x, sort_keys=sort_keys, separators=separators, indent=indent, ensure_ascii=ensure_ascii)
+
+
+def _in_parts(message: Message) -> Message:
+    first, *others = message["content"].split(PICTURE)
+    parts = [{"type": "text", "text": first}] if first or not others else []
+    for text in others:
+        parts += [{"type": "image"}, {"type": "text", "text": text}] if text else [{"type": "image"}]
+    return {**message, "content": parts}
 
 
 class _GenerationTag(Extension):
@@ -93,7 +104,27 @@ class ChatTemplate:
             raise Error("continue_final_message and add_generation_prompt exclude each other")
         return self._up_to_last_word(messages, given) if continues else self._render(messages, given)
 
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Some multimodal models' templates drop a content that is plain text, or fail on it."""
+
+        def shows(message: Message) -> bool:
+            try:
+                return "a probe" in self._run([message], {"add_generation_prompt": True})
+            except Error:
+                return False
+
+        probe = {"role": "user", "content": "a probe"}
+        return not shows(probe) and shows(_in_parts(probe))
+
     def _render(self, messages: Sequence[Message], variables: Mapping[str, object]) -> str:
+        def as_needed(message: Message) -> Message:
+            text = message.get("content")
+            return _in_parts(message) if isinstance(text, str) and (self._needs_parts or PICTURE in text) else message
+
+        return self._run(list(map(as_needed, messages)), variables)
+
+    def _run(self, messages: Sequence[Message], variables: Mapping[str, object]) -> str:
         try:
             return str(self._template.render({**self._defaults, **variables, "messages": messages}))
         except Exception as error:  # A template can raise anything.

@@ -5,11 +5,12 @@ import io
 import queue
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from tqdm import tqdm
 
-from nibble import Error
+from nibble import Error, PromptEmbeddings
 from nibble.llm.engine import Engine, Event, Job, Sampling, Summary
 
 
@@ -75,10 +76,12 @@ def closing_line(summary: Summary, device: str) -> str:
     return line + {"stop": "", "length": "; cut at the token limit", "cancelled": "; interrupted"}[summary.reason]
 
 
-def answer(engine: Engine, prompt: list[int], sampling: Sampling) -> tuple[str, Summary]:
+def answer(
+    engine: Engine, prompt: list[int], sampling: Sampling, embeddings: Sequence[PromptEmbeddings] = ()
+) -> tuple[str, Summary]:
     """Prints the answer as it comes. Ctrl-C ends it early."""
     events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-    job, text = Job(prompt, sampling, (), events.put), ""
+    job, text = Job(prompt, sampling, (), events.put, embeddings=embeddings), ""
     engine.submit(job)
     while True:
         try:

@@ -15,6 +15,8 @@ def tokenizer_routes(vocabulary: Vocabulary, orders: Orders, context: int) -> AP
 
     @router.post("/tokenize")
     def tokenize(request: protocol.TokenizeRequest) -> Response:
+        if request.image_urls:
+            raise Error("/tokenize takes no pictures")
         if request.prompt is None:
             tokens = orders.encode_chat(request)
         else:
