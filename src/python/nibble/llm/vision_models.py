@@ -131,7 +131,7 @@ class Qwen35:
         y, x = squares.transpose(0, 1, 3, 2, 4).reshape(2, -1)
         inputs = {
             "hidden_states": self._patches(patches)[0] + self._learned_places(y, x, height, width),
-            "attention_mask": np.zeros((1, len(y), len(y)), np.float32),
+            "attention_mask": np.zeros((1, 1, len(y)), np.float32),
             "rotary_pos_emb": np.hstack([np.outer(axis, self._frequencies) for axis in (y, x)]),
         }
         return self._merger(inputs)[0], np.indices((1, height // merge, width // merge)).reshape(3, -1)
