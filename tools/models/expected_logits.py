@@ -44,6 +44,7 @@ def last_logits(request: ov.InferRequest, tokens: list[int], past: int) -> np.nd
         "input_ids": np.array([tokens], np.int64),
         "attention_mask": np.ones((1, past + len(tokens)), np.int64),
         "position_ids": np.arange(past, past + len(tokens), dtype=np.int64)[None],
+        "token_type_ids": np.zeros((1, len(tokens)), np.int64),
         "beam_idx": np.zeros(1, np.int32),
     }
     names = {name: port.get_partial_shape() for port in request.model_inputs for name in port.get_names()}

@@ -27,6 +27,8 @@ OTHER_MODELS = {
     "distilgpt2": ["distilbert/distilgpt2", "--task", "text-generation-with-past"],
     "t5": ["google-t5/t5-small", "--task", "text2text-generation-with-past"],
     "vit": ["google/vit-base-patch16-224", "--task", "image-classification"],
+    "whisper": ["openai/whisper-tiny", "--task", "automatic-speech-recognition-with-past"],
+    "smolvlm": ["HuggingFaceTB/SmolVLM-256M-Instruct", "--task", "image-text-to-text"],
 }
 RESNET = "timm/resnet18.a1_in1k"
 
@@ -69,6 +71,20 @@ VISION: dict[str, dict[str, Any]] = {
         "video_token_id": 997,
         "vision_start_token_id": 998,
         "vision_end_token_id": 999,
+    },
+    "gemma3_vision": {
+        "vision_config": {
+            "num_hidden_layers": 1,
+            "hidden_size": 32,
+            "intermediate_size": 64,
+            "num_attention_heads": 2,
+            "image_size": 32,
+            "patch_size": 8,
+        },
+        "mm_tokens_per_image": 4,
+        "boi_token_index": 997,
+        "eoi_token_index": 998,
+        "image_token_index": 999,
     },
 }
 
@@ -133,6 +149,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "layer_types": ["sliding_attention", "full_attention"],
     },
 }
+FAMILIES["gemma3_vision"] = FAMILIES["gemma3"]
 
 SCHEMES = {
     "asym": ["--weight-format", "int4"],
@@ -143,7 +160,7 @@ SCHEMES = {
 }
 
 # Noise for the parameters that start out constant and need more than most. gpt-oss clamps its gates at 7.
-NOISE = {"gate_up_proj_bias": 4.0, "down_proj_bias": 0.2, "sinks": 2.0}
+NOISE = {"gate_up_proj_bias": 4.0, "down_proj_bias": 0.2, "sinks": 2.0, "mm_input_projection_weight": 0.2}
 
 
 class DownloadError(Exception):
@@ -168,7 +185,7 @@ def save_random_model(family: str, folder: Path) -> None:
     torch.manual_seed(0)
     settings = {**SMALL_SHAPE, **FAMILIES[family]}
     if family in VISION:
-        config = AutoConfig.for_model(family, text_config=settings, **VISION[family])
+        config = AutoConfig.for_model(family.removesuffix("_vision"), text_config=settings, **VISION[family])
         model = AutoModelForImageTextToText.from_config(config)
     else:
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**{"model_type": family, **settings}))
