@@ -6,6 +6,11 @@
 /// of 2^63 or more as its bits, which read as a negative number.
 namespace nibble {
 
+/// Whether the type only serves to store weights, so that nothing computes in it.
+constexpr bool is_packed(DataType type) {
+  return bit_width(type) < 8 || type == DataType::f8e8m0 || type == DataType::f8e4m3;
+}
+
 /// A long double holds every value of every type.
 inline long double exact_element(const Tensor& tensor, std::size_t index) {
   const DataType type = tensor.get_element_type();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
@@ -22,7 +23,7 @@ std::string_view after_key(std::string_view header, std::string_view key) {
 /// NumPy's code for a type without the byte order, such as "f4"; empty if it has none.
 std::string type_code(DataType type) {
   if (type == DataType::boolean) return "b1";
-  if (type == DataType::bf16 || bit_width(type) < 8) return {};
+  if (type == DataType::bf16 || is_packed(type)) return {};
   return fmt::format("{}{}", to_string(type)[0], bit_width(type) / 8);
 }
 

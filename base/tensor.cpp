@@ -30,6 +30,46 @@ constexpr std::array<float, 16> nf4_values{-1.0F,
                                            0.7229568362236023F,
                                            1.0F};
 
+/// The low three bits of an f4e2m1. The fourth is its sign.
+constexpr std::array<double, 8> e2m1_magnitudes{0, 0.5, 1, 1.5, 2, 3, 4, 6};
+
+/// To the nearest, and of two to the even code. The type has no infinity and no NaN.
+std::int64_t to_e2m1(double value) {
+  std::size_t code = 0;
+  for (; code + 1 < e2m1_magnitudes.size(); ++code) {
+    const double middle = (e2m1_magnitudes[code] + e2m1_magnitudes[code + 1]) / 2;
+    if (std::abs(value) < middle || (std::abs(value) == middle && code % 2 == 0)) break;
+  }
+  return static_cast<std::int64_t>(code) + (std::signbit(value) ? 8 : 0);
+}
+
+/// The low seven bits of an f8e4m3, of which the largest is NaN. The eighth is its sign.
+constexpr int e4m3_nan = 127;
+
+double e4m3_magnitude(int code) {
+  if (code == e4m3_nan) return std::numeric_limits<double>::quiet_NaN();
+  return code < 8 ? std::ldexp(code, -9) : std::ldexp(8 + code % 8, code / 8 - 10);
+}
+
+/// To the nearest, and of two to the even code. The type has no infinity.
+int to_e4m3(double value) {
+  if (std::isnan(value)) return e4m3_nan;
+  const double magnitude = std::min(std::abs(value), e4m3_magnitude(e4m3_nan - 1));
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-6));
+  const auto steps = static_cast<int>(std::rint(std::ldexp(magnitude, 3 - exponent)));
+  return 8 * (exponent + 6) + steps + (std::signbit(value) ? 128 : 0);
+}
+
+/// An f8e8m0 is 2^(code - 127). It has no sign and no zero.
+constexpr int e8m0_bias = 127, e8m0_nan = 255;
+
+int to_e8m0(double value) {
+  if (std::isnan(value)) return e8m0_nan;
+  const double bounded = std::clamp(value, 0x1p-127, 0x1p127);
+  const int exponent = std::ilogb(bounded);
+  return exponent + e8m0_bias + (bounded >= std::ldexp(1.5, exponent) ? 1 : 0);
+}
+
 template <class T>
 T read(const std::byte* data, std::size_t index) {
   T value;
@@ -95,6 +135,18 @@ Tensor Tensor::from_integers(DataType type, Shape shape, std::span<const std::in
 double Tensor::get_float(std::size_t index) const {
   switch (type_) {
     case DataType::nf4: return nf4_values[static_cast<std::size_t>(read_nibble(data(), index))];
+    case DataType::f4e2m1: {
+      const auto code = static_cast<std::size_t>(read_nibble(data(), index));
+      return code < 8 ? e2m1_magnitudes[code] : -e2m1_magnitudes[code - 8];
+    }
+    case DataType::f8e4m3: {
+      const int code = read<std::uint8_t>(data(), index);
+      return code < 128 ? e4m3_magnitude(code) : -e4m3_magnitude(code - 128);
+    }
+    case DataType::f8e8m0: {
+      const int code = read<std::uint8_t>(data(), index);
+      return code == e8m0_nan ? std::numeric_limits<double>::quiet_NaN() : std::ldexp(1.0, code - e8m0_bias);
+    }
     case DataType::f16: return f16_to_float(read<std::uint16_t>(data(), index));
     case DataType::bf16: return bf16_to_float(read<std::uint16_t>(data(), index));
     case DataType::f32: return read<float>(data(), index);
@@ -128,6 +180,9 @@ void Tensor::set_float(std::size_t index, double value) {
       const auto* nearest = std::ranges::min_element(nf4_values, {}, [&](float x) { return std::abs(x - value); });
       return write_nibble(data(), index, nearest - nf4_values.begin());
     }
+    case DataType::f4e2m1: return write_nibble(data(), index, to_e2m1(value));
+    case DataType::f8e4m3: return write<std::uint8_t>(data(), index, to_e4m3(value));
+    case DataType::f8e8m0: return write<std::uint8_t>(data(), index, to_e8m0(value));
     case DataType::f16: return write<std::uint16_t>(data(), index, float_to_f16(static_cast<float>(value)));
     case DataType::bf16: return write<std::uint16_t>(data(), index, float_to_bf16(static_cast<float>(value)));
     case DataType::f32: return write<float>(data(), index, value);

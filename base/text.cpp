@@ -1,6 +1,7 @@
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/fail.hpp"
@@ -59,6 +60,13 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
     text += piece;
   }
   return text;
+}
+
+std::string size_text(double bytes) {
+  std::size_t unit = 0;
+  constexpr std::array units{"B", "kB", "MB", "GB", "TB", "PB"};
+  for (; bytes >= 999.5 && unit + 1 < units.size(); ++unit) bytes /= 1000;
+  return fmt::format("{:.3g} {}", bytes, units[unit]);
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) { return parse_number<std::int64_t>(text); }

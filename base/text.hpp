@@ -20,6 +20,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string join(const std::vector<std::string>& pieces, std::string_view separator = ", ");
 
+/// Such as "1.25 MB".
+std::string size_text(double bytes);
+
 std::optional<std::int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_float(std::string_view text);
 

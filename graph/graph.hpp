@@ -86,6 +86,13 @@ struct StepRules {
   std::string cannot_share = "it is not a language model with a KV cache";
 };
 
+/// Compressed weights that no kernel reads as they are, so that plain operations turn them into f32.
+struct ExpandedWeights {
+  std::string name;
+  DataType type;
+  Shape shape;
+};
+
 /// Rethrows the current Error, unless it is a cancellation, with the node's name in front.
 [[noreturn]] void rethrow_for(const Node& node);
 
@@ -99,6 +106,8 @@ class Graph {
   /// A scalar parameter that no caller sees: the first position to compute logits for. Null if there is none.
   Node* first_position = nullptr;
   StepRules step_rules;
+  /// The largest first.
+  std::vector<ExpandedWeights> expanded_weights;
   /// How many layers each device has. Empty if there is only one.
   std::vector<std::int64_t> layers_by_part;
   /// Of its loops.

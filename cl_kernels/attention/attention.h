@@ -6,9 +6,13 @@
 //   APPENDS           this kernel writes the new row itself, there being one; otherwise kv_append has run
 //   ROTARY_DIM        queries and new keys are rotated by `cosines` and `sines`
 //   Q_EPSILON, K_EPSILON   they are RMS-normalised first
+//   V_EPSILON         so are new values, without a weight. VALUE_DIM is then HEAD_DIM.
 //   CAUSAL, WINDOW    a query sees the keys up to its own, and only the last WINDOW of those
 //   PADDING           `step` may mark keys that no query sees
 //   MASK_TYPE         `mask` is a tensor: f32 is added to the scores, boolean hides where false
+//   SOFT_CAP          a score s becomes SOFT_CAP * tanh(s / SOFT_CAP) before the mask
+//   GATE_OFFSET       an output is multiplied by the sigmoid of what lies so far after its element of the query
+//   SINKS             each head has one more key, whose score is in `sinks` and whose value is 0
 // A query that sees no key gives zeros.
 //
 // A "row" here is one query of one head. The GROUP heads that share keys (GQA) take neighbouring rows.
@@ -39,7 +43,7 @@ typedef struct {
 // One KV head of one sequence. Kernels pass their arguments around in this.
 typedef struct {
   NEW_ROWS const float *q, *new_k, *new_v;
-  global const float *cosines, *sines, *q_gamma, *k_gamma;
+  global const float *cosines, *sines, *q_gamma, *k_gamma, *sinks;
   global const uchar* mask;
   global Cached *k, *v;
   global float* output;
@@ -63,12 +67,12 @@ typedef struct {
 #define ATTENTION_ARGUMENTS                                                                                            \
   global const float *q, global const float *k, global const float *v, global Cached *k_cache, global Cached *v_cache, \
       global const uchar *mask, global const float *cosines, global const float *sines, global const float *q_gamma,   \
-      global const float *k_gamma, global const int *step, global float *output, global float *partials,               \
-      global uint *counters, Geometry geometry
+      global const float *k_gamma, global const float *sinks, global const int *step, global float *output,            \
+      global float *partials, global uint *counters, Geometry geometry
 
 // Work-groups are numbered (anything, KV head, sequence or 0).
 #define ARGUMENTS_AS_HEAD \
-  ((Head){q, k, v, cosines, sines, q_gamma, k_gamma, mask, k_cache, v_cache, output, geometry, get_group_id(1)})
+  ((Head){q, k, v, cosines, sines, q_gamma, k_gamma, sinks, mask, k_cache, v_cache, output, geometry, get_group_id(1)})
 
 INLINE long offset_of(const Head* h, Strides s, int head, int token) {
   return s.start + h->batch * s.batch + head * s.head + (h->first_token + token) * s.token;
@@ -191,9 +195,17 @@ INLINE uint padding_from(const Head* h, int key) {
 
 INLINE bool is_padding(const Head* h, int key) { return padding_from(h, key) & 1; }
 
-// Applies all of the mask but the padding to a score. `key` may lie past the end.
+// For a score or a vector of them.
+#ifdef SOFT_CAP
+#define CAPPED(score) (SOFT_CAP * tanh((score) * (1.0f / SOFT_CAP)))
+#else
+#define CAPPED(score) (score)
+#endif
+
+// Applies the soft cap and all of the mask but the padding to a score. `key` may lie past the end.
 INLINE float masked(const Head* h, int row, int key, float score) {
   if (key < first_key(h, row) || key >= end_key(h, row)) return -INFINITY;
+  score = CAPPED(score);
 #ifdef MASK_TYPE
   const long at = offset_of(h, h->geometry.mask, head_of(h, row), row / GROUP) + key * h->geometry.mask_key_stride;
   const float entry = LOAD(MASK_TYPE, (global const STORED(MASK_TYPE)*)h->mask, at);
@@ -207,6 +219,32 @@ INLINE float masked(const Head* h, int row, int key, float score) {
 INLINE float weight_of(float score, float top) {
   const float difference = score - (top == -INFINITY ? 0.0f : top);
   return SCALED_CACHE && TIER == TIER_PTX ? native_exp(difference) : exp(difference);
+}
+
+// What a row's weighted sum of values is divided by, once `total` has all its keys' weights, each exp(score - top). A
+// sink far above the top makes it infinite, and so the result 0.
+INLINE float final_total(const Head* h, int row, float top, float total) {
+#ifdef SINKS
+  return total + weight_of(h->sinks[head_of(h, row)], top);
+#else
+  return total;
+#endif
+}
+
+// What elements d and on of a row's output are multiplied by.
+INLINE float gate_of(const Head* h, int row, int d) {
+#ifdef GATE_OFFSET
+  return 1.0f / (1.0f + exp(-h->q[offset_of(h, h->geometry.q, head_of(h, row), row / GROUP) + GATE_OFFSET + d]));
+#else
+  return 1.0f;
+#endif
+}
+INLINE float2 gates2(const Head* h, int row, int d) { return (float2)(gate_of(h, row, d), gate_of(h, row, d + 1)); }
+INLINE float4 gates4(const Head* h, int row, int d) { return (float4)(gates2(h, row, d), gates2(h, row, d + 2)); }
+
+INLINE void store_element(const Head* h, int row, int d, float sum, float top, float total) {
+  total = final_total(h, row, top, total);
+  output_of(h, row)[d] = total == 0.0f ? 0.0f : sum / total * gate_of(h, row, d);
 }
 
 // A sub-group holds a head's vector with element lane + i * SUBGROUP_SIZE at i.
@@ -309,6 +347,12 @@ INLINE void append_row(const Head* h, int token, bool is_value) {
     const KvRow row = value_row(h, h->past + token);
     NEW_ROWS const float* from = h->new_v + offset_of(h, h->geometry.v, h->kv_head, token);
     FOR_LANE_ELEMENTS(i, d, VALUE_DIM) elements[i] = from[d];
+#ifdef V_EPSILON
+    float squares = 0.0f;
+    FOR_LANE_ELEMENTS(i, d, VALUE_DIM) squares += elements[i] * elements[i];
+    const float factor = norm_of_head(subgroup_sum(squares), V_EPSILON);
+    FOR_LANE_ELEMENTS(i, d, VALUE_DIM) elements[i] *= factor;
+#endif
     STORE_CACHE_ROW(row, VALUE_DIM);
   } else {
     const KvRow row = key_row(h, h->past + token);
@@ -379,12 +423,13 @@ INLINE void merge_splits(const Head* h, global float* partials, global uint* cou
         sum += weight * sums[s], total += weight * statistics[s].y;
       }
     }
+    total = final_total(h, row, top, total);
     sum *= total == 0.0f ? 0.0f : 1.0f / total;
     global float* to = output_of(h, row) + d;
-    to[0] = sum.x;
-    if (VALUE_DIM % 4 == 0 || d + 1 < VALUE_DIM) to[1] = sum.y;
-    if (VALUE_DIM % 4 == 0 || d + 2 < VALUE_DIM) to[2] = sum.z;
-    if (VALUE_DIM % 4 == 0 || d + 3 < VALUE_DIM) to[3] = sum.w;
+    to[0] = sum.x * gate_of(h, row, d);
+    if (VALUE_DIM % 4 == 0 || d + 1 < VALUE_DIM) to[1] = sum.y * gate_of(h, row, d + 1);
+    if (VALUE_DIM % 4 == 0 || d + 2 < VALUE_DIM) to[2] = sum.z * gate_of(h, row, d + 2);
+    if (VALUE_DIM % 4 == 0 || d + 3 < VALUE_DIM) to[3] = sum.w * gate_of(h, row, d + 3);
   }
 }
 
@@ -392,7 +437,7 @@ INLINE void merge_splits(const Head* h, global float* partials, global uint* cou
 INLINE void finish_element(const Head* h, global float* partials, Split split, int row, int d, float sum, float top,
                            float total) {
   if (split.count == 1) {
-    output_of(h, row)[d] = total == 0.0f ? 0.0f : sum / total;
+    store_element(h, row, d, sum, top, total);
   } else {
     global float* partial = partial_of(h, partials, split.index, row);
     publish_float(partial + d, sum);

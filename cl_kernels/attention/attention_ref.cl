@@ -21,5 +21,5 @@ KERNEL attention_ref(ATTENTION_ARGUMENTS) {
     }
     total = total * rescale + weight, top = new_top;
   }
-  for (int d = 0; d < VALUE_DIM; ++d) output_of(&h, row)[d] = total == 0.0f ? 0.0f : sums[d] / total;
+  for (int d = 0; d < VALUE_DIM; ++d) store_element(&h, row, d, sums[d], top, total);
 }

@@ -41,7 +41,12 @@ INLINE void apply_scales(float* scores, const float factors[2], local const Scal
   UNROLL
   for (int i = 0; i < WGMMA_SUMS; ++i) {
     const float logarithm = entry_of(scales->value_logs, i);
+#ifdef SOFT_CAP
+    const float score = scores[i] * factors[side_of(i)] * entry_of(scales->key_scales, i) * M_LN2_F;
+    scores[i] = fma(CAPPED(score), M_LOG2E_F, logarithm);
+#else
     scores[i] = fma(scores[i] * factors[side_of(i)], entry_of(scales->key_scales, i), logarithm);
+#endif
 #ifdef PADDING
     if (logarithm == -INFINITY) scores[i] = -INFINITY;
 #endif
@@ -75,10 +80,14 @@ INLINE void apply_mask(float* scores, const Head* h, const Softmax* softmax, int
 // Turns the scores into weights. Gives what the sums of the earlier tiles are to be multiplied by.
 INLINE float2 weigh(float* scores, Softmax* softmax, const Head* h, local const Scales* scales, int tile_start) {
   const uint4 matter = scales->matter;
-#ifdef MASK_TYPE
-  const bool scaled = true, hides = true;
+#if defined(MASK_TYPE) || defined(SOFT_CAP)
+  const bool scaled = true;
 #else
   const bool scaled = KV_BYTES == 1 || (matter.x | matter.y | matter.z | matter.w);
+#endif
+#ifdef MASK_TYPE
+  const bool hides = true;
+#else
   const bool hides = tile_start < softmax->seen_first || tile_start + TILE_KEYS > softmax->seen_end;
 #endif
   float factors[2] = {softmax->query_scales[0], softmax->query_scales[1]};

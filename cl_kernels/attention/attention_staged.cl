@@ -62,7 +62,11 @@ INLINE void stage_new_row(const Head* h, int job, local float* key, local float*
   if (job < HEAD_DIM) {
     key[job] = rotated(h, from, h->k_gamma, K_EPSILON >= 0.0f, 0, job) * own_norm(from, K_EPSILON);
   } else {
-    value[job - HEAD_DIM] = h->new_v[offset_of(h, h->geometry.v, h->kv_head, 0) + job - HEAD_DIM];
+    from = h->new_v + offset_of(h, h->geometry.v, h->kv_head, 0);
+    value[job - HEAD_DIM] = from[job - HEAD_DIM];
+#ifdef V_EPSILON
+    value[job - HEAD_DIM] *= own_norm(from, V_EPSILON);
+#endif
   }
 }
 
@@ -219,8 +223,7 @@ KERNEL attention_staged(ATTENTION_ARGUMENTS) {
 #ifdef SPLITS
       if (rows > 0) finish_element(&h, partials, split, r, d, sum.at[i % VECTOR], tops[r], totals[r]);
 #else
-      if (first_row + r <= last_row)
-        output_of(&h, first_row + r)[d] = totals[r] == 0.0f ? 0.0f : sum.at[i % VECTOR] / totals[r];
+      if (first_row + r <= last_row) store_element(&h, first_row + r, d, sum.at[i % VECTOR], tops[r], totals[r]);
 #endif
     }
   }

@@ -93,7 +93,7 @@ KERNEL attention_tiled(ATTENTION_ARGUMENTS) {
 #ifdef SPLITS
     finish_element(&h, partials, split, r, d, sum, tops[r], totals[r]);
 #else
-    if (first_row + r <= last_row) output_of(&h, first_row + r)[d] = totals[r] == 0.0f ? 0.0f : sum / totals[r];
+    if (first_row + r <= last_row) store_element(&h, first_row + r, d, sum, tops[r], totals[r]);
 #endif
   }
 #ifdef SPLITS

@@ -60,6 +60,8 @@ KERNEL attention_vector(ATTENTION_ARGUMENTS) {
       for (int j = 0; j < BLOCK; ++j)
         scores[j].at[r] = masked(&h, min(first_row + r, last_row), block + j, scores[j].at[r]);
     }
+#elif defined(SOFT_CAP)
+    for (int j = 0; j < BLOCK; ++j) FOR_PARTS scores[j].part[p] = CAPPED(scores[j].part[p]);
 #endif
 
     for (int p = 0; p < PARTS; ++p) {
@@ -91,7 +93,8 @@ KERNEL attention_vector(ATTENTION_ARGUMENTS) {
 
   for (int r = 0; first_row + r <= last_row; ++r) {
     global float* to = output_of(&h, first_row + r);
-    const float factor = totals.at[r] == 0.0f ? 0.0f : 1.0f / totals.at[r];
-    for (int d = 0; d < VALUE_DIM; ++d) to[d] = sums[d].at[r] * factor;
+    const float total = final_total(&h, first_row + r, tops.at[r], totals.at[r]);
+    const float factor = total == 0.0f ? 0.0f : 1.0f / total;
+    for (int d = 0; d < VALUE_DIM; ++d) to[d] = sums[d].at[r] * factor * gate_of(&h, first_row + r, d);
   }
 }

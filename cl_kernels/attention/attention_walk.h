@@ -250,12 +250,17 @@ INLINE void walk_keys(const Head* h, Walk* walk, local AttentionMemory* memory) 
     if (t == 0) memory->warp_weights[warp][r] = (float2)(tops[side], totals[side]);
 #else
     global float4* to = (global float4*)output_of(h, group_row + r);
-    const float factor = totals[side] == 0.0f ? 0.0f : 1.0f / totals[side];
+    const float total = final_total(h, group_row + r, tops[side], totals[side]);
+    const float factor = total == 0.0f ? 0.0f : 1.0f / total;
 #endif
     UNROLL
     for (int i = 0; i < 2 * STEPS; i += 4) {
-      const float8 both = side == 0 ? (float8)(sums[i].lo, sums[i + 1].lo, sums[i + 2].lo, sums[i + 3].lo)
-                                    : (float8)(sums[i].hi, sums[i + 1].hi, sums[i + 2].hi, sums[i + 3].hi);
+      float8 both = side == 0 ? (float8)(sums[i].lo, sums[i + 1].lo, sums[i + 2].lo, sums[i + 3].lo)
+                              : (float8)(sums[i].hi, sums[i + 1].hi, sums[i + 2].hi, sums[i + 3].hi);
+#if defined(GATE_OFFSET) && !defined(SPLITS)
+      both.even *= gates4(h, group_row + r, 4 * output_quad(i, 0));
+      both.odd *= gates4(h, group_row + r, 4 * output_quad(i, 1));
+#endif
       to[output_quad(i, 0)] = both.even * factor, to[output_quad(i, 1)] = both.odd * factor;
     }
   }

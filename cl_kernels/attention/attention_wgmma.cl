@@ -219,6 +219,7 @@ INLINE bool merge_sharers(Sharers sharers, Softmax* softmax, float* sums, global
     }
   }
   softmax->totals[0] = total.x, softmax->totals[1] = total.y;
+  softmax->bases[0] = base.x, softmax->bases[1] = base.y;
   return true;
 }
 
@@ -231,9 +232,13 @@ INLINE void store_rows(const Head* h, const Softmax* softmax, const float* sums)
     const int row = h->first_row + 16 * subgroup_index() + 8 * side + subgroup_lane() / 4;
     if (row > last_row_of(h)) continue;
     global float2* to = (global float2*)output_of(h, row) + subgroup_lane() % 4;
+    total = final_total(h, row, softmax->bases[side] * M_LN2_F, total);
     const float factor = total == 0.0f ? 0.0f : 1.0f / total;
     UNROLL
-    for (int i = 0; i < D / 8; ++i) to[4 * i] = (float2)(sums[4 * i + 2 * side], sums[4 * i + 2 * side + 1]) * factor;
+    for (int i = 0; i < D / 8; ++i) {
+      const float2 gates = gates2(h, row, 8 * i + subgroup_lane() % 4 * 2);
+      to[4 * i] = (float2)(sums[4 * i + 2 * side], sums[4 * i + 2 * side + 1]) * factor * gates;
+    }
   }
 }
 

@@ -132,7 +132,11 @@ KERNEL attention_xmx(ATTENTION_ARGUMENTS) {
   }
 
   if (first_row + subgroup_lane() > last_row) return;
+  total = final_total(&h, row, top, total);
   const float factor = total == 0.0f ? 0.0f : unit / total;
   UNROLL
-  for (int i = 0; i < PART / 8; ++i) vstore8(sums[i].all * factor, i, output_of(&h, row) + first_d);
+  for (int i = 0; i < PART / 8; ++i) {
+    const float8 gates = (float8)(gates4(&h, row, first_d + 8 * i), gates4(&h, row, first_d + 8 * i + 4));
+    vstore8(sums[i].all * factor * gates, i, output_of(&h, row) + first_d);
+  }
 }

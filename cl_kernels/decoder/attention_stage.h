@@ -18,6 +18,7 @@
 #define SINES_INPUT 7
 #define Q_GAMMA_INPUT 8
 #define K_GAMMA_INPUT 9
+#define SINKS_INPUT 10
 
 typedef struct {
   int window, page_group;
@@ -122,14 +123,22 @@ INLINE int partial_at(int slot, int head) { return (head * SLOTS + slot) * (D + 
 
 INLINE float reciprocal_or_0(float x) { return x == 0.0f ? 0.0f : 1.0f / x; }
 
-INLINE void send_split(int kv_head, int row, int slot, bool alone, Channel partials, Channel output,
-                       local const SplitMemory* memory) {
+// As final_total, for a head of any KV head.
+INLINE float final_total_of(global const float* sinks, int head, float top, float total) {
+  Head h = {0};
+  h.sinks = sinks, h.kv_head = head / GROUP;
+  return final_total(&h, head % GROUP, top, total);
+}
+
+INLINE void send_split(global const float* sinks, int kv_head, int row, int slot, bool alone, Channel partials,
+                       Channel output, local const SplitMemory* memory) {
   KEEP_LOOP
   for (uint i = 4 * get_local_id(0); i < GROUP * D; i += 4 * WORKERS) {
     const int head = kv_head * GROUP + i / D, d = i % D;
     const Combined all = combine_warps(&memory->walk, i / D, d / 4);
     if (alone) {
-      send4_to(output, (row * HEADS + head) * D + d, all.sum * reciprocal_or_0(all.total));
+      send4_to(output, (row * HEADS + head) * D + d,
+               all.sum * reciprocal_or_0(final_total_of(sinks, head, all.top, all.total)));
     } else {
       send4_to(partials, partial_at(slot, head) + d, all.sum);
       if (d < 8)
@@ -167,13 +176,14 @@ INLINE void attend(Stage stage, global const int* step, local const RowKeys* row
   walk_keys(&h, &walk, &memory->walk);
   const Channel partials = channel_of(stage, PARTIALS_BUFFER), output = channel_of(stage, OUTPUT_BUFFER);
   workers_barrier();
-  send_split(h.kv_head, row, slot, rows[row].splits == 1, partials, output, memory);
+  send_split(buffer_of(stage, SINKS_INPUT), h.kv_head, row, slot, rows[row].splits == 1, partials, output, memory);
   workers_barrier();
 }
 
 // A warp merges the 16 elements of a row from `first` on. Its eight lane groups take TURNS splits each.
 #define DEFINE_MERGE(name, TURNS)                                                                                   \
-  INLINE void name(int row, uint first, int first_slot, int splits, Channel partials, Channel output) {             \
+  INLINE void name(global const float* sinks, int row, uint first, int first_slot, int splits, Channel partials,    \
+                   Channel output) {                                                                                \
     const int g = subgroup_lane() / 4, t = subgroup_lane() % 4;                                                     \
     float4 parts[2 * TURNS], sum = 0.0f;                                                                            \
     RECEIVE(                                                                                                        \
@@ -192,17 +202,20 @@ INLINE void attend(Stage stage, global const int* step, local const RowKeys* row
       const float weight = i / 2 * 8 + g < splits ? weight_of(parts[i].x, top) : 0.0f;                              \
       sum += weight * untagged(partials, parts[i - 1]), total += weight * untagged(partials, parts[i]).y;           \
     }                                                                                                               \
-    send_merged(output, row* HEADS* D + first, sum, total);                                                         \
+    send_merged(sinks, output, row, first, sum, top, total);                                                        \
   }
 
-INLINE void send_merged(Channel output, int first, float4 sum, float total) {
+INLINE void send_merged(global const float* sinks, Channel output, int row, int first, float4 sum, float top,
+                        float total) {
   UNROLL
   for (int mask = 4; mask < 32; mask *= 2) {
     sum += (float4)(subgroup_xor(sum.x, mask), subgroup_xor(sum.y, mask), subgroup_xor(sum.z, mask),
                     subgroup_xor(sum.w, mask));
     total += subgroup_xor(total, mask);
   }
-  if (subgroup_lane() < 4) send4_to(output, first + 4 * subgroup_lane(), sum * reciprocal_or_0(total));
+  total = final_total_of(sinks, first / D, top, total);
+  if (subgroup_lane() < 4)
+    send4_to(output, row * HEADS * D + first + 4 * subgroup_lane(), sum * reciprocal_or_0(total));
 }
 
 DEFINE_MERGE(merge_few, 1)
@@ -218,13 +231,14 @@ INLINE void run_attention(Stage stage, Residents place, global const int* step, 
   // From the other end, where work-groups are idle if any are.
   place.rank = place.size - 1 - place.rank;
   const Channel partials = channel_of(stage, PARTIALS_BUFFER), output = channel_of(stage, OUTPUT_BUFFER);
+  global const float* sinks = buffer_of(stage, SINKS_INPUT);
   FOR_JOBS(job, place, CEIL_DIV(ROWS * SLICES, SUBGROUPS)) {
     const uint slice = job * SUBGROUPS + subgroup_index(), row = min(slice / SLICES, ROWS - 1u);
     const int splits = slice < ROWS * SLICES ? rows[row].splits : 1;
     if (splits > 8) {
-      merge_many(row, slice % SLICES * 16, rows[row].first_slot, splits, partials, output);
+      merge_many(sinks, row, slice % SLICES * 16, rows[row].first_slot, splits, partials, output);
     } else if (splits > 1) {
-      merge_few(row, slice % SLICES * 16, rows[row].first_slot, splits, partials, output);
+      merge_few(sinks, row, slice % SLICES * 16, rows[row].first_slot, splits, partials, output);
     }
     workers_barrier();
   }

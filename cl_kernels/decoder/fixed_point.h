@@ -7,13 +7,32 @@
 // A byte of 4-bit codes is 16 * odd + even, for two neighbouring columns. It serves as it is for the odd one, since
 //
 //   16 * (even * x_even + odd * x_odd) = 16 * even * (x_even - x_odd / 16) + byte * x_odd
+//
+// Twice an f4e2m1 is an integer from -12 to 12, so those codes become bytes with a zero point.
 #pragma once
 #include "round_reads.h"
 
 #define LARGEST_INTEGER 32000.0f
 
+INLINE bool pairs_codes(constant Matrix* m) { return m->bits == 4 && m->codes == INTEGER_CODES; }
+
+// What 1 in the A operand stands for.
+INLINE float code_unit(constant Matrix* m) { return pairs_codes(m) ? 1.0f / 16 : m->codes == E2M1_CODES ? 0.5f : 1.0f; }
+
+INLINE float2 fixed_zeros(constant Matrix* m, local const uchar* round, int tile, int group) {
+  const float2 zeros = read_zeros(m, round, tile, group);
+  return m->codes == E2M1_CODES ? 2.0f * zeros + 12.0f : zeros;
+}
+
+// The four f4e2m1 in the low half of `codes`, each as 12 plus twice its value.
+INLINE uint e2m1_bytes(uint codes) {
+  const uint magnitudes = codes & 0x7777;
+  return permute_bytes(permute_bytes(0x0f0e0d0cu, 0x18141210u, magnitudes),
+                       permute_bytes(0x090a0b0cu, 0x00040608u, magnitudes), (codes >> 1 & 0x4444) | 0x3210);
+}
+
 INLINE float4 paired_for_codes(constant Matrix* m, float4 x) {
-  if (m->bits == 4) x.even = fma(x.odd, -1.0f / 16, x.even);
+  if (pairs_codes(m)) x.even = fma(x.odd, -1.0f / 16, x.even);
   return x;
 }
 
@@ -53,7 +72,7 @@ INLINE uint2 digits_of(float4 x, float inverse_step) {
 
 // The A operand of codes that are all 1, which sums the activations for the zero points.
 INLINE uint4 ones_for(constant Matrix* m) {
-  return m->bits == 4 ? (uint4)((uint2)0x10101010u, (uint2)0x11111111u) : (uint4)0x01010101u;
+  return pairs_codes(m) ? (uint4)((uint2)0x10101010u, (uint2)0x11111111u) : (uint4)0x01010101u;
 }
 
 INLINE uint4 read_codes(constant Matrix* m, local const uchar* round, int tile, int column, bool second) {
@@ -64,6 +83,12 @@ INLINE uint4 read_codes(constant Matrix* m, local const uchar* round, int tile, 
   }
   const uint2 w = read_nibbles(m, round, tile, column, second) ^ m->flip * 0x11111111u;
   const uint2 bytes = (uint2)(permute_bytes(w.x, w.y, 0x6420), permute_bytes(w.x, w.y, 0x7531));
+  if (m->codes == E2M1_CODES) {
+    const uint2 low = (uint2)(e2m1_bytes(bytes.x), e2m1_bytes(bytes.y));
+    const uint2 high = (uint2)(e2m1_bytes(bytes.x >> 16), e2m1_bytes(bytes.y >> 16));
+    return (uint4)(permute_bytes(low.x, high.x, 0x6420), permute_bytes(low.y, high.y, 0x6420),
+                   permute_bytes(low.x, high.x, 0x7531), permute_bytes(low.y, high.y, 0x7531));
+  }
   return (uint4)(bytes * 16 & 0xf0f0f0f0u, bytes);
 }
 

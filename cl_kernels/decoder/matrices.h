@@ -13,6 +13,8 @@
 #define F16_CODES 2
 #define BF16_CODES 3
 #define F32_CODES 4
+#define E2M1_CODES 5
+#define E4M3_CODES 6
 
 // kernel_selector/decoder/product_cut.hpp, field for field.
 typedef struct {
@@ -22,6 +24,8 @@ typedef struct {
   int band_tiles;
   long all_tiles, scales_at, zeros_at;
   float zero, epsilon;
+  // The arguments of clamp_gate; a slope of 0 for none.
+  float limit, slope, offset;
   int gated, rows, copies, copies_of_row;
   // Whether x becomes fixed point, with one scale for `span` columns. Else the product is in tf32.
   int fixed, span, in_flight;

@@ -117,7 +117,9 @@ INLINE Pair pair_in_batch(constant Matrix* m, Job job, int first_tile) {
   return (Pair){has_row && tile < m->batch_tiles && n < min(16 * job.end_tile, m->n), job.copy + row_to_finish(m), n};
 }
 
-INLINE Pair with_addends(constant Matrix* m, Pair pair, global const float* bias, Channel residual) {
+INLINE Pair with_addends(constant Matrix* m, Pair pair, global const float* bias, Channel residual,
+                         local const Routing* routing) {
+  if (pair.exists && bias && m->copies_of_row > 0) bias += (size_t)routing->experts[pair.row] * m->n;
   if (pair.exists && bias) pair.bias = (float2)(bias[pair.n], bias[min(pair.n + 1, m->n - 1)]);
   if (pair.exists && residual.at) {
     pair.residual.x = look_at(residual, output_index(m, pair));
@@ -146,6 +148,7 @@ INLINE void finish_pair(int kind, Pair pair, float4 sums, Channel residual, Chan
   const int index = output_index(m, pair);
   if (m->epsilon >= 0.0f) sums *= rsqrt(sums.z * (1.0f / m->k) + m->epsilon);
   sums.lo += pair.bias;
+  if (m->slope != 0.0f) sums.lo = clamp_gate(sums.lo, m->limit, m->slope, m->offset);
   float first = activate(kind, sums.x) * (m->gated ? sums.y : 1.0f);
   if (residual.at) first += word_from(residual, index, pair.residual.x);
   send_to(output, index, first);

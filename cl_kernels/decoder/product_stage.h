@@ -23,7 +23,7 @@ INLINE void keep_part_##KIND(Operand_##KIND* operand, Job job, int part, const f
     for (int span = 0; span < spans_of_set(M); ++span)
       operand->digits[(part * spans_of_set(M) + span) * units + u] = slot / rows_of_pass(M) == span ? digits : 0;
   }
-  const float unit = subgroup_shuffle(step, 8 * t) * (M->bits == 4 ? 1.0f / 16 : 1.0f);
+  const float unit = subgroup_shuffle(step, 8 * t) * code_unit(M);
   operand->scales[part] = (SpanScale){unit, join_digits(sum).x};
 }
 
@@ -87,7 +87,7 @@ INLINE void multiply_fixed_##KIND(const Operand_##KIND* operand, Job job, local 
     // The ring holds anything where the matrix has no columns, so an empty slot takes the round's first group.
     const int column = piece_start(M, job, turn) + span_in(M, part_of(M, turn, set, 0), subgroup_lane() % 4);
     const int group = is_filled(M, job, part_of(M, turn, set, 0)) ? group_in_round(M, start, column) : 0;
-    const float2 scales = read_scales(M, round, tile, group), zeros = read_zeros(M, round, tile, group);
+    const float2 scales = read_scales(M, round, tile, group), zeros = fixed_zeros(M, round, tile, group);
     int4 products[2] = {0, 0};
     UNROLL
     for (int u = 0; u < units_of_set(M); ++u) {
@@ -110,7 +110,7 @@ INLINE void multiply_fixed_##KIND(const Operand_##KIND* operand, Job job, local 
 INLINE void multiply_tf32_##KIND(const Operand_##KIND* operand, Job job, local const uchar* round, int tile, int turn,
                                  float2* sums) {
   const int start = job.first_column + turn * stretch_of(M), g = subgroup_lane() / 4;
-  const float nf4_value = M->codes == NF4_CODES ? own_nf4_value() : 0.0f;
+  const float code_value = own_code_value(M);
   float4 products[2] = {0.0f, 0.0f};
   UNROLL
   for (int unit = 0; unit < M->piece / 32; ++unit) {
@@ -120,7 +120,7 @@ INLINE void multiply_tf32_##KIND(const Operand_##KIND* operand, Job job, local c
     UNROLL
     for (int i = 0; i < 4; ++i) {
       const int step = i / 2, pair = i % 2, group = group_in_round(M, start, start + column + 16 * step);
-      const uint4 a = read_weights(M, round, tile, column, unit % 2, step, pair, group, nf4_value);
+      const uint4 a = read_weights(M, round, tile, column, unit % 2, step, pair, group, code_value);
       const bool own = g % 2 == step && g / 2 / rows_of_pass(M) == unit / units_of_span(M) % spans_of_set(M);
       UNROLL
       for (int pass = 0; pass < passes_of(M); ++pass) {
@@ -160,13 +160,13 @@ INLINE void multiply_tiles_##KIND(const Operand_##KIND* operand, Job job, global
 }
 
 // Where K is split, these jobs follow all of the stage's others, so that none waits for a later one.
-INLINE void add_splits_##KIND(Stage stage, Residents place) {
+INLINE void add_splits_##KIND(Stage stage, Residents place, local const Routing* routing) {
   FOR_JOBS(number, place, CEIL_DIV(pair_count(M), WORKERS)) {
     const Channel partials = channel_of(stage, PARTIALS_BUFFER), residual = channel_of(stage, RESIDUAL_INPUT);
     const Channel output = channel_of(stage, OUTPUT_BUFFER);
     const uint index = number * WORKERS + get_local_id(0);
     const Pair bare = {index < pair_count(M), index / pairs_of_row(M), index % pairs_of_row(M) * 2};
-    const Pair pair = with_addends(M, bare, buffer_of(stage, BIAS_INPUT), residual);
+    const Pair pair = with_addends(M, bare, buffer_of(stage, BIAS_INPUT), residual, routing);
     float4 parts[MOST_SPLITS], sums = 0.0f;
     RECEIVE_IF(pair.exists, parts, M->splits, partials, i, partial_index(M, pair, i));
     UNROLL
@@ -191,7 +191,7 @@ INLINE void run_product_##KIND(Stage stage, int index, Residents place, local Ri
     KEEP_LOOP
     for (int first = job.first_tile; first < job.end_tile; first += M->batch_tiles, buffer ^= 1) {
       Pair pair = pair_in_batch(M, job, first);
-      if (M->splits == 1) pair = with_addends(M, pair, bias, residual);
+      if (M->splits == 1) pair = with_addends(M, pair, bias, residual, routing);
       KEEP_LOOP
       for (int tile = first; tile < min(first + M->batch_tiles, job.end_tile); tile += M->round_tiles) {
         multiply_tiles_##KIND(&operand, job, weights, expert_of(M, job, routing), tile, ring, position,
@@ -205,5 +205,5 @@ INLINE void run_product_##KIND(Stage stage, int index, Residents place, local Ri
     workers_barrier();
   }
   // From the other end, where work-groups are idle if any are.
-  if (M->splits > 1) add_splits_##KIND(stage, (Residents){place.size - 1 - place.rank, place.size});
+  if (M->splits > 1) add_splits_##KIND(stage, (Residents){place.size - 1 - place.rank, place.size}, routing);
 }

@@ -1,4 +1,4 @@
-// Multiplies the weights that fixed_point.h cannot: floating-point ones, nf4, and integers in groups of 16. They are
+// Multiplies the weights that fixed_point.h cannot: floating-point ones, nf4, and any in groups of 16. They are
 // widened to tf32, which has f16's precision and f32's range.
 //
 // The two columns of a slot (product_parts.h) are the two steps of its units.
@@ -41,14 +41,18 @@ EMULATED float4 mma_tf32(uint4 a, uint2 b, float4 c) {
 
 INLINE uint4 vector_to_tf32(float4 x) { return (uint4)(to_tf32(x.x), to_tf32(x.y), to_tf32(x.z), to_tf32(x.w)); }
 
-constant float nf4_values[16] = {NF4_VALUES};
+constant float nf4_values[16] = {NF4_VALUES}, e2m1_values[16] = {E2M1_VALUES};
 
 // Each lane keeps the value of one code, for the others to fetch.
-INLINE float own_nf4_value(void) { return nf4_values[subgroup_lane() % 16]; }
+INLINE float own_code_value(constant Matrix* m) {
+  const int code = subgroup_lane() % 16;
+  return m->codes == NF4_CODES ? nf4_values[code] : m->codes == E2M1_CODES ? e2m1_values[code] : 0.0f;
+}
 
-INLINE float decode(constant Matrix* m, uint word, int shift, float nf4_value) {
+INLINE float decode(constant Matrix* m, uint word, int shift, float code_value) {
   const uint code = (word >> shift ^ m->flip) & ((1 << m->bits) - 1);
-  return m->codes == NF4_CODES ? subgroup_shuffle(nf4_value, code) : (float)(int)code;
+  if (m->codes == E4M3_CODES) return widen_e4m3(code);
+  return m->codes != INTEGER_CODES ? subgroup_shuffle(code_value, code) : (float)(int)code;
 }
 
 INLINE float2 read_floats(constant Matrix* m, local const uchar* round, int tile, int line) {
@@ -60,7 +64,7 @@ INLINE float2 read_floats(constant Matrix* m, local const uchar* round, int tile
 
 // The lane's two outputs at column 4t + 2 * pair of a unit's step, and then at the next column.
 INLINE float4 read_values(constant Matrix* m, local const uchar* round, int tile, int column, bool second, int step,
-                          int pair, float nf4_value) {
+                          int pair, float code_value) {
   if (m->bits > 8) {
     const int line = column + 16 * step + subgroup_lane() % 4 * 4 + 2 * pair;
     return (float4)(read_floats(m, round, tile, line), read_floats(m, round, tile, line + 1));
@@ -73,14 +77,14 @@ INLINE float4 read_values(constant Matrix* m, local const uchar* round, int tile
     const uint2 both = read_nibbles(m, round, tile, column, second);
     words.x = step == 0 ? both.x : both.y, words.y = words.x >> 4;
   }
-  return (float4)(decode(m, words.x, 16 * pair, nf4_value), decode(m, words.x, 16 * pair + 8, nf4_value),
-                  decode(m, words.y, 16 * pair, nf4_value), decode(m, words.y, 16 * pair + 8, nf4_value));
+  return (float4)(decode(m, words.x, 16 * pair, code_value), decode(m, words.x, 16 * pair + 8, code_value),
+                  decode(m, words.y, 16 * pair, code_value), decode(m, words.y, 16 * pair + 8, code_value));
 }
 
 // The A operand of half a step.
 INLINE uint4 read_weights(constant Matrix* m, local const uchar* round, int tile, int column, bool second, int step,
-                          int pair, int group, float nf4_value) {
-  float4 values = read_values(m, round, tile, column, second, step, pair, nf4_value);
+                          int pair, int group, float code_value) {
+  float4 values = read_values(m, round, tile, column, second, step, pair, code_value);
   if (m->zero_bytes > 0 || m->zero != 0.0f) values -= read_zeros(m, round, tile, group).xyxy;
   return vector_to_tf32(values * read_scales(m, round, tile, group).xyxy);
 }

@@ -72,6 +72,12 @@ INLINE float normal_distribution(float x) { return 0.5f * (1.0f + erf(x * M_SQRT
 #endif
 #endif
 
+// Readies a gate and its up for activation(gate) * up, as GateClamp in fully_connected.hpp describes. A NaN stays.
+INLINE float2 clamp_gate(float2 sums, float limit, float slope, float offset) {
+  const float gate = sums.x > limit ? limit : sums.x, up = sums.y > limit ? limit : sums.y < -limit ? -limit : sums.y;
+  return (float2)(slope * gate, (up + offset) * (1.0f / slope));
+}
+
 INLINE float logistic(float x) { return reciprocal(1.0f + exponential(-x)); }
 INLINE float softplus(float x) { return (x > 0.0f ? x : 0.0f) + log1p(exp(-fabs(x))); }
 INLINE float gelu_erf(float x) { return x * normal_distribution(x); }

@@ -95,7 +95,7 @@ KERNEL expert_wgmma(global uint4* blocks, global float* factors, global float* t
     multiply_segment(ring, &place, segment, &from, weight_scale, sums);
     const uint first = segment.tile * splits;
     const Meeting meeting = {partials, index, first, first + splits - 1, counters + segment.tile * SUBGROUPS};
-    const Destination to = {bias, residual, y, from.at, targets};
+    const Destination to = {bias + (size_t)ROW_TILE(sorted, from.at.x)->expert * N, residual, y, from.at, targets};
     finish_segment(segment, meeting, sums, to, weight_scale);
   }
 }

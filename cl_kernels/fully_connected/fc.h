@@ -2,9 +2,9 @@
 //
 //   y = residual + activation(norm(x) * W^T + bias)
 //
-// Constants: N, K, and where present NORM_EPSILON, HAS_BIAS, ACTIVATION(a), GATED and HAS_RESIDUAL. With GATED, W's
-// rows alternate between gate and up, and y has N / 2 columns. The norm is RMSNorm: kernels multiply x by gamma as
-// they load it, and the finished sum by norm_factor.
+// Constants: N, K, and where present NORM_EPSILON, HAS_BIAS, ACTIVATION(a), GATED, GATE_CLAMP and HAS_RESIDUAL. With
+// GATED, W's rows alternate between gate and up, and y has N / 2 columns. The norm is RMSNorm: kernels multiply x by
+// gamma as they load it, and the finished sum by norm_factor.
 #pragma once
 #include "fc_rows.h"
 #include "functions.h"
@@ -28,6 +28,13 @@ INLINE float norm_factor(float squares) { return 1.0f; }
 #ifndef ACTIVATION
 #define ACTIVATION(a) (a)
 #endif
+
+INLINE float gated(float2 sums) {
+#ifdef GATE_CLAMP
+  sums = clamp_gate(sums, GATE_CLAMP);
+#endif
+  return ACTIVATION(sums.x) * sums.y;
+}
 
 // The bias and residual of the sums n and n + 1, which a kernel may load long before it has the sums.
 typedef struct {
@@ -54,7 +61,7 @@ INLINE Addends load_addends(global const float* bias, global const float* residu
 INLINE float2 outputs_of(float2 sums, Addends addends) {
   sums += addends.bias;
 #ifdef GATED
-  return (float2)(ACTIVATION(sums.x) * sums.y + addends.residual.x, 0.0f);
+  return (float2)(gated(sums) + addends.residual.x, 0.0f);
 #else
   return (float2)(ACTIVATION(sums.x), ACTIVATION(sums.y)) + addends.residual;
 #endif
@@ -76,6 +83,7 @@ INLINE void store_sums(global float* y, size_t row, int n, float2 sums, Addends 
   store_outputs(y, row, n, outputs_of(sums, addends));
 }
 
+#define ADDENDS_OF(row, n) load_addends(bias + (size_t)EXPERT_OF(row) * N, residual, OUTPUT_ROW(row), n)
+
 #define FINISH_PAIR(row, n, sums) \
-  if (HAS_OUTPUT(row) && (n) < N) \
-  store_sums(y, OUTPUT_ROW(row), n, sums, load_addends(bias, residual, OUTPUT_ROW(row), n))
+  if (HAS_OUTPUT(row) && (n) < N) store_sums(y, OUTPUT_ROW(row), n, sums, ADDENDS_OF(row, n))

@@ -19,8 +19,7 @@ KERNEL fc_finish(global const float* restrict sums, global const float* restrict
   if (row >= rows) return;
   for (size_t n = first; n < min(first + RUN, (size_t)WIDTH); ++n) {
 #ifdef GATED
-    const float gate = sums[row * N + 2 * n] + BIAS(2 * n);
-    float value = ACTIVATION(gate) * (sums[row * N + 2 * n + 1] + BIAS(2 * n + 1));
+    float value = gated((float2)(sums[row * N + 2 * n] + BIAS(2 * n), sums[row * N + 2 * n + 1] + BIAS(2 * n + 1)));
 #else
     const float sum = y[row * N + n] + BIAS(n);
     float value = ACTIVATION(sum);

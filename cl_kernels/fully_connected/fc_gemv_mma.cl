@@ -1,9 +1,9 @@
-// Fully connected for up to 8 rows on tensor cores. It reads 4- or 8-bit integer weights once.
+// Fully connected for up to 8 rows on tensor cores. It reads 4- or 8-bit weights once.
 //
 // A work-group takes TILES tiles. Its warps take turns at chunks of 128 columns, each with DEPTH chunks of loads in
 // flight, and meet only to add up. A warp scales its own chunk of x into f16's range and makes it the B operand, one
-// column a row. The codes are the A operand as they are, read as subnormal f16: code * 2^-24, exactly. Scale and zero
-// point are applied to each span's sum in f32:
+// column a row. The codes are the A operand as they are, read as subnormal f16: code * CODE_UNIT, exactly. Scale and
+// zero point are applied to each span's sum in f32:
 //
 //   sum += scale * (codes . x - zero * (ones . x))
 //
@@ -130,7 +130,7 @@ INLINE void multiply_chunk(const Chunk* loaded, const uint2 b[8], float2 unscale
     UNROLL
     for (int i = 0; i < TILES; ++i) {
       const float2 scale = scales_of(loaded->groups[span][i]), zero = zeros_of(loaded->groups[span][i]);
-      sums[i] += (products[i] * 0x1p24f - zero.xxyy * x_sum) * scale.xxyy * unscale.xyxy;
+      sums[i] += (products[i] * (1.0f / CODE_UNIT) - zero.xxyy * x_sum) * scale.xxyy * unscale.xyxy;
     }
   }
 }
@@ -155,7 +155,7 @@ KERNEL fc_gemv_mma(FC_ARGUMENTS) {
   const int n = first_output(first_tile + pair / 8, pair % 8);
   const bool finishes = r < ROWS && first_row + r < rows && n < N && first_tile + pair / 8 >= get_group_id(0) * TILES;
   Addends addends;
-  if (finishes) addends = load_addends(bias, residual, first_row + r, n);
+  if (finishes) addends = ADDENDS_OF(first_row + r, n);
 
   float4 sums[TILES];
   float squares = 0.0f;

@@ -1,4 +1,5 @@
-// Loads integer weights as tensor-core fragments, from the mma layout or, through a transposition, from an osv one.
+// Loads integer, f4e2m1 or f8e4m3 weights as tensor-core fragments, from the mma layout or, through a transposition,
+// from an osv one.
 //
 // A tile is 16 outputs, a step 16 columns and a block 4 steps. Whatever the layout, a lane ends up with two
 // neighbouring outputs (A's rows g and g + 8) and, of each step, columns 4t and 4t + 2 (a.xy) and 4t + 1 and 4t + 3
@@ -64,8 +65,20 @@ INLINE void load_block(Cursor cursor, int tile, int block, uint (*words)[BLOCK_W
   }
 }
 
-// The codes of columns 4t + 1 and 4t + 3 come out multiplied by this, which saves a shift.
+// Without high bits, unpack_step gives what the codes stand for times CODE_UNIT. Those of columns 4t + 1 and 4t + 3
+// also come out multiplied by ODD_FACTOR, which saves a shift.
+#if defined(W_E2M1) || defined(W_E4M3)
+#define FLOAT_CODES
+#define CODE_UNIT (W_BITS == 4 ? 0x1p-14f : 0x1p-8f)
+#define ODD_FACTOR 1
+// The code at the top of each half becomes its sign, the low end of its exponent and the start of its fraction.
+INLINE uint code_halves_of(uint word) {
+  return and_xor(word, 0x80008000u, W_BITS == 4 ? word >> 3 & 0x0e000e00u : word >> 1 & 0x3f803f80u);
+}
+#else
+#define CODE_UNIT 0x1p-24f
 #define ODD_FACTOR (W_BITS == 4 ? 16 : 1)
+#endif
 
 // A step's unsigned codes in the low bits of each half, with `high_bits` above them.
 INLINE uint4 unpack_step(const uint* words, int step, uint high_bits) {
@@ -74,10 +87,16 @@ INLINE uint4 unpack_step(const uint* words, int step, uint high_bits) {
 #else
   const uint even = words[2 * step], odd = words[2 * step + 1];
 #endif
+#ifdef FLOAT_CODES
+  const int even_rise = 8 - W_BITS;
+  return (uint4)(code_halves_of(even << (8 + even_rise)), code_halves_of(even << even_rise), code_halves_of(odd << 8),
+                 code_halves_of(odd));
+#else
   const uint mask = ((1u << W_BITS) - 1) * 0x10001u, flip = W_FLIP * 0x10001u;
   const uint odd_mask = mask * ODD_FACTOR, even_bits = flip | high_bits, odd_bits = flip * ODD_FACTOR | high_bits;
   return (uint4)(and_xor(even, mask, even_bits), and_xor(even >> 8, mask, even_bits), and_xor(odd, odd_mask, odd_bits),
                  and_xor(odd >> 8, odd_mask, odd_bits));
+#endif
 }
 
 // The scales and zero points of two neighbouring outputs, as stored: converting them would wait for the load.
@@ -124,20 +143,28 @@ INLINE Dequantizer dequantizer_of(GroupBits bits, float weight_scale) {
   const uint scales = SCALE_BYTES == 2
                           ? half2_multiply(bits.scales.x, both_halves(weight_scale))
                           : pack_half2(as_float(bits.scales.x) * weight_scale, as_float(bits.scales.y) * weight_scale);
+#ifdef FLOAT_CODES
+  const uint2 even = both_halves(-W_ZERO), odd = even;
+#else
   // Under the byte 0xe4 a zero point reads as the f16 -1024 - zero.
   const uint2 even =
       ZERO_BYTES == 0 ? (uint2)both_halves(-1024.0f - W_ZERO)
                       : (uint2)(permute_bytes(bits.zeros.x, 0xe4, 0x4040), permute_bytes(bits.zeros.x, 0xe4, 0x4141));
   const uint one = both_halves(1.0f), rise = both_halves(1024.0f - 1024.0f / ODD_FACTOR);
   const uint2 odd = ODD_FACTOR == 1 ? even : (uint2)(half2_fma(even.x, one, rise), half2_fma(even.y, one, rise));
+#endif
   const Dequantizer result = {(uint2)(low_halves(scales, scales), high_halves(scales, scales)), even, odd};
   return result;
 }
 
-// Under these high bits a code reads as the f16 1024 + code, from which the zero point is subtracted exactly.
+// Under these high bits an integer code reads as the f16 1024 + code, from which the zero point is subtracted exactly.
 INLINE uint4 dequantize(const uint* words, int step, Dequantizer by) {
   const uint4 a = unpack_step(words, step, 0x64006400u);
+#ifdef FLOAT_CODES
+  const uint one = both_halves(1.0f / CODE_UNIT), shrink = one;
+#else
   const uint one = both_halves(1.0f), shrink = both_halves(1.0f / ODD_FACTOR);
+#endif
   return (uint4)(half2_multiply(half2_fma(a.x, one, by.even_offsets.x), by.scales.x),
                  half2_multiply(half2_fma(a.y, one, by.even_offsets.y), by.scales.y),
                  half2_multiply(half2_fma(a.z, shrink, by.odd_offsets.x), by.scales.x),

@@ -17,7 +17,7 @@ typedef struct {
 // What the code at bit `at` of a word stands for, before its zero point and scale.
 INLINE float code_in(uint word, int at) {
   const uint mask = UINT_MAX >> (32 - W_BITS);
-#if defined(W_FLOAT_TYPE) || defined(W_NF4)
+#if defined(W_FLOAT_TYPE) || defined(W_CODE_VALUES) || defined(W_E4M3)
   return decode(word >> at & mask);
 #elif defined(CONVERTS_BYTES)
   // Intel's GPUs before Xe-HPC pick a byte for free as they convert it.
@@ -161,7 +161,6 @@ INLINE floatv load_zeros(global const uchar* weights, size_t n, int k) { return 
 // the registers.
 #define FETCH_ADDENDS(early, row, n)              \
   Addends addends = {(float2)0.0f, (float2)0.0f}; \
-  if ((early) && HAS_OUTPUT(row) && (n) < N) addends = load_addends(bias, residual, OUTPUT_ROW(row), n)
+  if ((early) && HAS_OUTPUT(row) && (n) < N) addends = ADDENDS_OF(row, n)
 #define FINISH_FETCHED_PAIR(early, row, n, sums) \
-  if (HAS_OUTPUT(row) && (n) < N)                \
-  store_sums(y, OUTPUT_ROW(row), n, sums, (early) ? addends : load_addends(bias, residual, OUTPUT_ROW(row), n))
+  if (HAS_OUTPUT(row) && (n) < N) store_sums(y, OUTPUT_ROW(row), n, sums, (early) ? addends : ADDENDS_OF(row, n))

@@ -1,7 +1,8 @@
 // Which input, matrix and output a row of a fully connected kernel stands for. The macros use fc.h's arguments.
 //
 //   INPUT_ROW(row)         Its input. Rows past the end have one too, so loads need no guard.
-//   FIRST_WEIGHT_ROW(row)  Where its matrix starts among the rows of W.
+//   EXPERT_OF(row)         The number of its matrix, and of its bias.
+//   FIRST_WEIGHT_ROW(row)  Where that matrix starts among the rows of W.
 //   HAS_OUTPUT(row)        Whether it is stored, which is then in OUTPUT_ROW(row).
 //   IS_IDLE(row)           True only if a work-group whose rows start here has nothing to store.
 //
@@ -21,7 +22,7 @@
 #define SLOT(row) ((uint)get_group_id(2) * SORTED_TILE_ROWS + min((int)(row), rows - 1))
 #define OUTPUT_ROW(row) ROW_IN_SLOT(SORTED, SLOT(row))
 #define INPUT_ROW(row) (x + (size_t)input_row_of(OUTPUT_ROW(row)) * K)
-#define FIRST_WEIGHT_ROW(row) ((size_t)TILE_OF_SLOT(SORTED, SLOT(row))->expert * EXPERT_STRIDE)
+#define EXPERT_OF(row) (TILE_OF_SLOT(SORTED, SLOT(row))->expert)
 #define IS_IDLE(row) (OUTPUT_ROW(row) == NO_ROW)
 
 #else
@@ -31,16 +32,18 @@
 
 #ifdef ROUTED
 #define INPUT_ROW(row) (x + (size_t)((row) / ROUTED) * K)
-#define FIRST_WEIGHT_ROW(row) ((size_t)clamp(experts[row], 0, EXPERTS - 1) * EXPERT_STRIDE)
+#define EXPERT_OF(row) clamp(experts[row], 0, EXPERTS - 1)
 #else
 #define INPUT_ROW(row) (x + (size_t)min((int)(row), rows - 1) * K)
 #ifdef EXPERTS
-#define FIRST_WEIGHT_ROW(row) ((size_t)((row) / (rows / EXPERTS)) * EXPERT_STRIDE)
+#define EXPERT_OF(row) ((row) / (rows / EXPERTS))
 #else
-#define FIRST_WEIGHT_ROW(row) ((size_t)0)
+#define EXPERT_OF(row) 0
+#define EXPERT_STRIDE 0
 #endif
 #endif
 
 #endif
 
+#define FIRST_WEIGHT_ROW(row) ((size_t)EXPERT_OF(row) * EXPERT_STRIDE)
 #define HAS_OUTPUT(row) ((row) < rows && !IS_IDLE(row))

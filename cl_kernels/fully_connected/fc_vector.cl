@@ -7,9 +7,13 @@
 #define PARTS (W_TILE / VECTOR)
 
 INLINE floatv decode_vector(intv codes) {
-#ifdef W_NF4
-  const float16 table = vload16(0, nf4_values);
+#ifdef W_CODE_VALUES
+  const float16 table = vload16(0, code_values);
   return shuffle(table, as_uintv(codes));
+#elif defined(W_E4M3)
+  const intv rest = codes & 0x7f;
+  const floatv magnitude = rest < 8 ? convert_floatv(rest) * 0x1p-9f : VECTOR_OF(as_float)((rest << 20) + (120 << 23));
+  return codes < 128 ? magnitude : -magnitude;
 #else
   return convert_floatv(codes);
 #endif

@@ -23,8 +23,6 @@
 #endif
 #define ROWS_TOGETHER (GATHERS ? 1 : WGMMA_N)
 #define SPANS (64 * CHUNK_BLOCKS / SPAN)
-// What a code of 1 is as the bits of an f16.
-#define CODE_UNIT 0x1p-24f
 
 typedef struct {
   global uint4* blocks;

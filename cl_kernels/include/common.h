@@ -86,6 +86,9 @@ typedef ushort stored_bf16;
 INLINE float widen_bf16(ushort bits) { return as_float((uint)bits << 16); }
 INLINE ushort narrow_bf16(float x) { return isnan(x) ? 0x7fc0 : ROUND_TO_BF16(as_uint(x)); }
 
+// An f8e4m3, which only weights have. The two codes that stand for NaN are read as 480 and -480.
+INLINE float widen_e4m3(uint code) { return 256.0f * widen_f16((code & 0x80) << 8 | (code & 0x7f) << 7); }
+
 // The e for which magnitude / 2^e lies in [1, 2), kept where 2^e and 2^-e are both normal numbers.
 INLINE int exponent_of(float magnitude) { return clamp((int)(as_uint(magnitude) >> 23) - 127, -100, 126); }
 INLINE float power_of_two(int exponent) { return as_float((exponent + 127) << 23); }

@@ -2,9 +2,9 @@
 // docs/kernels.md defines the layouts.
 //
 // Constants: W_LAYOUT, W_TILE (outputs stored together), W_BITS, W_FLIP (what turns a signed code into an unsigned
-// one; zero points are stored shifted to match), W_FLOAT_TYPE or W_NF4 unless the codes are integers, W_SCALE_TYPE and
-// W_ZERO_TYPE where those tables exist, W_ZERO (the zero point without a table), and W_GROUP.
-// Sizes: W_ROWS and W_COLUMNS (both padded), W_GROUPS, W_SCALES_AT, W_ZEROS_AT.
+// one; zero points are stored shifted to match), W_FLOAT_TYPE, W_E4M3 or W_CODE_VALUES unless the codes are integers,
+// W_E2M1 for f4e2m1, W_SCALE_TYPE and W_ZERO_TYPE where those tables exist, W_ZERO (the zero point without a table),
+// and W_GROUP. Sizes: W_ROWS and W_COLUMNS (both padded), W_GROUPS, W_SCALES_AT, W_ZEROS_AT.
 #pragma once
 #include "common.h"
 
@@ -65,14 +65,16 @@ INLINE float load_zero(global const uchar* weights, size_t n, int group) { retur
 INLINE float load_zero(global const uchar* weights, size_t n, int group) { return W_ZERO; }
 #endif
 
-#ifdef W_NF4
-constant float nf4_values[16] = {W_NF4};
+#ifdef W_CODE_VALUES
+constant float code_values[16] = {W_CODE_VALUES};
 #endif
 
 // What a code stands for before its zero point and scale.
 INLINE float decode(uint code) {
-#if defined(W_NF4)
-  return nf4_values[code];
+#if defined(W_CODE_VALUES)
+  return code_values[code];
+#elif defined(W_E4M3)
+  return widen_e4m3(code);
 #elif !defined(W_FLOAT_TYPE)
   return (int)(code ^ W_FLIP);
 #elif W_BITS == 32

@@ -387,6 +387,7 @@ Rule attention_rule(SymbolicGraph& graph, const Node& node) {
             }
             operands.insert(operands.end(), {width, matrix_element(graph, node.inputs[0], batch, at, {row, column})});
             if (const Value scale = node.input(Attention::scale_input)) graph.take_in(operands, scale);
+            if (const Value sinks = node.input(Attention::sinks_input)) graph.take_in(operands, sinks);
             return terms.fold(&node, operands);
           }};
 }
@@ -415,7 +416,7 @@ Rule cached_attention_rule(SymbolicGraph& graph, const Node& node) {
             for (const auto input : {cosines_input, sines_input}) {
               if (node.input(input)) graph.take_in(operands, node.inputs[input], {nullptr, nullptr, at[1]});
             }
-            for (const auto input : {q_gamma_input, k_gamma_input}) {
+            for (const auto input : {q_gamma_input, k_gamma_input, sinks_input}) {
               if (node.input(input)) graph.take_in(operands, node.inputs[input]);
             }
             return graph.terms.fold(&node, operands, mentions::data);

@@ -238,7 +238,10 @@ Cut slice_cut(SymbolicGraph& graph, const Node& node, std::size_t first) {
   for (const Term size : from) stretches.push_back({graph.terms.integer(0), size});
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::size_t axis = normalise_axis(axes[i], std::ssize(from));
-    stretches[axis] = python_stretch(graph.terms, from[axis], starts[i], stops[i], steps[i]);
+    // Nothing follows from two bounds that are not known, and their cases would multiply in a sum of many such sizes.
+    const bool is_unknown = starts[i]->has(mentions::unknown_size) && stops[i]->has(mentions::unknown_size);
+    stretches[axis] = is_unknown ? Stretch{graph.unknown_size(), graph.unknown_size(), steps[i]}
+                                 : python_stretch(graph.terms, from[axis], starts[i], stops[i], steps[i]);
   }
   Cut cut;
   for (const Stretch& stretch : stretches) cut.keep(stretch);

@@ -1,8 +1,10 @@
 #include "graph/exec/upload_weights.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/parallel.hpp"
@@ -39,16 +41,23 @@ std::vector<Piece> cut_into_pieces(const std::vector<const Weights*>& matrices) 
 
 /// The part that holds a padded row, and the row's number in that part's tables; null for padding.
 std::pair<const WeightRows*, std::int64_t> find_row(const Weights& weights, std::int64_t padded_row) {
-  const std::int64_t expert = padded_row / weights.format.expert_stride();
+  std::int64_t expert = padded_row / weights.format.expert_stride();
   std::int64_t row = padded_row % weights.format.expert_stride();
   if (row >= weights.format.n) return {nullptr, 0};
   const WeightRows* part = weights.parts.data();
+  if (weights.stored_apart) part += std::exchange(expert, 0) * (std::ssize(weights.parts) / weights.format.experts);
   if (weights.interleaved) {
     part += row % 2;
     row /= 2;
   }
   for (; row >= part->count; ++part) row -= part->count;
   return {part, expert * part->matrix_rows + part->first + row};
+}
+
+/// For a power of two that f16 holds, which is subnormal below 2^-14.
+std::uint16_t e8m0_to_f16(std::uint8_t code) {
+  const int exponent = code - 127;
+  return static_cast<std::uint16_t>(exponent >= -14 ? (exponent + 15) << 10 : 1 << (exponent + 24));
 }
 
 /// Writes `count` entries of a table's row, `step` columns apart and plus `bias`, from element `at` of `to` on.
@@ -65,6 +74,9 @@ void copy_row(const Table& table, std::int64_t row, std::int64_t count, std::int
     const auto* from = table.values.data<std::uint8_t>();
     auto* bytes = to.data<std::uint8_t>() + at;
     for (std::int64_t i = first; i < first + count; ++i) *bytes++ = from[i / 2] >> (i % 2 * 4) & 15;
+  } else if (contiguous && type == DataType::f8e8m0 && to.get_element_type() == DataType::f16) {
+    std::transform(table.values.data<std::uint8_t>() + first, table.values.data<std::uint8_t>() + first + count,
+                   to.data<std::uint16_t>() + at, e8m0_to_f16);
   } else {
     for (std::int64_t i = 0; i < count; ++i)
       to.set_float(static_cast<std::size_t>(at + i), table.values.get_float(table.index(row, i * step)) + bias);

@@ -42,6 +42,11 @@ template <class T>
     const Words normal = (rest << 13) + (112 << 23) + ((rest >= 0x7c00) & (112 << 23));
     const auto subnormal = reinterpret_cast<Words>(__builtin_convertvector(rest, Floats) * 0x1p-24F);
     to = reinterpret_cast<Floats>((rest < 0x400 ? subnormal : normal) | (bits ^ rest) << 16);
+  } else if (type == f8e4m3) {
+    load<std::uint8_t>(from, at, bits);
+    const Words rest = bits & 0x7f;
+    const auto subnormal = reinterpret_cast<Words>(__builtin_convertvector(rest, Floats) * 0x1p-9F);
+    to = reinterpret_cast<Floats>((rest < 8 ? subnormal : (rest << 20) + (120 << 23)) | (bits ^ rest) << 24);
   } else {
     load<std::uint8_t>(from, at, bits);
     to = __builtin_convertvector(bits ^ flip, Floats);
@@ -61,9 +66,10 @@ template <class T>
 /// Outputs [n, n + strip) of the patch.
 FOR_EACH_VECTOR_WIDTH void unpack_strip(const selector::WeightsFormat& format, const std::byte* weights, Patch patch,
                                         std::int64_t n, float* to) {
-  static const std::vector<double> nf4_table = selector::nf4_values();
+  static const std::vector<double> nf4_table = selector::code_values(nf4);
+  static const std::vector<double> e2m1_table = selector::code_values(f4e2m1);
   const DataType type = format.type;
-  const double* table = type == nf4 ? nf4_table.data() : nullptr;
+  const double* table = type == nf4 ? nf4_table.data() : type == f4e2m1 ? e2m1_table.data() : nullptr;
   const bool paired = bit_width(type) == 4;
   const std::int64_t tile = format.tile();
   const std::int64_t start = n / tile * tile * format.columns() / (paired ? 2 : 1) + n % tile;

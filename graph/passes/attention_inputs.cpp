@@ -1,9 +1,12 @@
 #include "graph/passes/attention_inputs.hpp"
 
+#include <algorithm>
+
 #include "graph/primitives/copies.hpp"
 #include "graph/primitives/gather.hpp"
 #include "graph/primitives/rms_norm.hpp"
 #include "graph/primitives/sources.hpp"
+#include "graph/primitives/views.hpp"
 
 namespace nibble::graph {
 namespace {
@@ -13,10 +16,10 @@ Node* concat_along(Value value, std::int64_t axis) {
   return (value->as<Concat>()->axis + 4) % 4 == axis ? value.node : nullptr;
 }
 
-/// Whether nothing else reads the values from `last` up to, but without, `first`.
+/// Whether nothing else reads the values between `last` and `first`.
 bool is_private_path(Value last, Value first) {
-  for (; last != first; last = last->inputs[0]) {
-    if (!has_one_reader(last)) return false;
+  for (Value value = last; value != first; value = value->inputs[0]) {
+    if (value != last && !has_one_reader(value)) return false;
   }
   return true;
 }
@@ -42,15 +45,67 @@ bool is_half_rotation(Value value, Value x) {
          same_columns(columns_of(concat->inputs[1]), {all.source, all.first, half});
 }
 
-std::optional<RotationMatch> match_whole_rotation(Value rotated) {
-  for (const auto& [kept, turned] : either_order(rotated, "Add")) {
-    for (const auto& [x, cosines] : either_order(kept, "Multiply")) {
-      for (const auto& [halves, sines] : either_order(turned, "Multiply")) {
-        if (is_half_rotation(halves, x)) return RotationMatch{x, cosines, sines, width_of(x)};
+/// The other factor of a product with `table`.
+Value times(Value product, Value table) {
+  for (const auto& [x, factor] : either_order(product, "Multiply")) {
+    if (factor == table) return x;
+  }
+  return {};
+}
+
+/// concat(low * cosines - high * sines, high * cosines + low * sines), as gpt-oss spells it.
+std::optional<RotationMatch> match_rotation_of_halves(Value rotated) {
+  const Node* concat = concat_along(rotated, 3);
+  const Node* first = concat != nullptr ? eltwise_of(concat->inputs[0], "Subtract") : nullptr;
+  if (first == nullptr) return std::nullopt;
+  for (const auto& [low, cosines] : either_order(first->inputs[0], "Multiply")) {
+    for (const auto& [high, sines] : either_order(first->inputs[1], "Multiply")) {
+      const Value x = columns_of(low).source;
+      const std::int64_t half = width_of(low);
+      if (half <= 0 || width_of(x) != 2 * half || !same_columns(columns_of(low), {x, 0, half}) ||
+          !same_columns(columns_of(high), {x, half, half}))
+        continue;
+      for (const auto& [kept, turned] : either_order(concat->inputs[1], "Add")) {
+        if (times(kept, cosines) == high && times(turned, sines) == low)
+          return RotationMatch{{x}, cosines, sines, 2 * half, true};
       }
     }
   }
   return std::nullopt;
+}
+
+std::optional<RotationMatch> match_whole_rotation(Value rotated) {
+  for (const auto& [kept, turned] : either_order(rotated, "Add")) {
+    for (const auto& [x, cosines] : either_order(kept, "Multiply")) {
+      for (const auto& [halves, sines] : either_order(turned, "Multiply")) {
+        if (is_half_rotation(halves, x)) return RotationMatch{{x}, cosines, sines, width_of(x)};
+      }
+    }
+  }
+  return match_rotation_of_halves(rotated);
+}
+
+/// The same heads by token, if `by_head` is their transposition. That of a single head is spelled as a reshape.
+Value by_token(Value by_head, SymbolicGraph& steps) {
+  if (const Value transposed = transposed_from(by_head, {0, 2, 1, 3})) return transposed;
+  const Term one = steps.terms.integer(1);
+  const Term dim = steps.terms.integer(width_of(by_head));
+  const bool is_one_head = node_of<ViewPrimitive>(by_head) != nullptr &&
+                           steps.has_shape(by_head, {steps.batch, one, steps.tokens, dim}) &&
+                           steps.has_shape(by_head->inputs[0], {steps.batch, steps.tokens, one, dim});
+  return is_one_head ? by_head->inputs[0] : Value{};
+}
+
+std::optional<RotationMatch> match_any_rotation(Value rotated) {
+  if (auto whole = match_whole_rotation(rotated)) return whole;
+  const Node* partial = concat_along(rotated, 3);
+  auto match = partial != nullptr ? match_whole_rotation(partial->inputs[0]) : std::nullopt;
+  if (!match) return std::nullopt;
+  const Columns turned = columns_of(match->x.value);
+  const Columns rest{turned.source, match->dim, width_of(turned.source) - match->dim};
+  if (turned.first != 0 || !same_columns(columns_of(partial->inputs[1]), rest)) return std::nullopt;
+  match->x.value = turned.source;
+  return match;
 }
 
 }  // namespace
@@ -76,7 +131,8 @@ std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, Symb
     if (reader->as<Assign>() != nullptr && reader->as<Assign>()->variable == match.read->as<ReadValue>()->variable)
       match.assign = reader;
   }
-  if (match.assign == nullptr || concat->readers().size() != 2 || !match.assign->users.empty()) return std::nullopt;
+  if (match.assign == nullptr || (keys != all_rows && concat->readers().size() != 2) || !match.assign->users.empty())
+    return std::nullopt;
 
   const std::int64_t heads = match.heads;
   const std::int64_t dim = match.dim;
@@ -97,41 +153,58 @@ std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, Symb
 }
 
 std::optional<RotationMatch> match_rotation(Value rotated, SymbolicGraph& steps) {
-  const Node* partial = concat_along(rotated, 3);
-  auto match = match_whole_rotation(partial != nullptr ? partial->inputs[0] : rotated);
+  const Value transposed = by_token(rotated, steps);
+  auto match = match_any_rotation(transposed ? transposed : rotated);
   if (!match) return std::nullopt;
-  if (partial != nullptr) {
-    const Columns turned = columns_of(match->x);
-    const Columns rest{turned.source, match->dim, width_of(turned.source) - match->dim};
-    if (turned.first != 0 || !same_columns(columns_of(partial->inputs[1]), rest)) return std::nullopt;
-    match->x = turned.source;
-  }
-  for (const Term sequences : {steps.batch, steps.terms.integer(1)}) {
-    const TermList table{sequences, steps.terms.integer(1), steps.tokens, steps.terms.integer(match->dim)};
+  match->x.by_token = bool(transposed);
+  const Term one = steps.terms.integer(1);
+  for (const Term sequences : {steps.batch, one}) {
+    TermList table{sequences, one, steps.tokens, steps.terms.integer(match->dim / (match->half_tables ? 2 : 1))};
+    if (transposed) std::swap(table[1], table[2]);
     if (steps.has_shape(match->cosines, table) && steps.has_shape(match->sines, table)) return match;
   }
   return std::nullopt;
 }
 
-HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, SymbolicGraph& steps) {
+std::optional<HeadsMatch> match_columns(Value split, std::int64_t count, std::int64_t dim, SymbolicGraph& steps) {
+  Terms& terms = steps.terms;
+  Value joined = skip_views(split);
+  Columns within{joined, 0, dim};
+  std::int64_t stride = dim;
+  if (steps.has_shape(joined, {steps.batch, steps.tokens, terms.integer(count), terms.integer(dim)})) {
+    within = columns_of(joined);
+    stride = width_of(within.source);
+    joined = skip_views(within.source);
+  }
+  if (!steps.has_shape(joined, {steps.batch, steps.tokens, terms.integer(count * stride)})) return std::nullopt;
+  const Columns columns = columns_of(joined);
+  return HeadsMatch{{columns.source}, columns.first + within.first, stride};
+}
+
+HeadsMatch match_heads(Heads heads, std::int64_t count, std::int64_t dim, HeadNorms norms, SymbolicGraph& steps) {
   HeadsMatch match;
   const auto skip_norm = [&](Value value) {
-    if (!takes_norm || match.gamma || node_of<RmsNorm>(value) == nullptr) return value;
+    if (norms == HeadNorms::none || match.gamma || node_of<RmsNorm>(value) == nullptr) return value;
+    const auto is_one = [](double weight) { return weight == 1; };
+    if (norms == HeadNorms::unweighted && !std::ranges::all_of(value->inputs[1]->known.to_floats(), is_one))
+      return value;
     match.gamma = value->inputs[1];
     match.epsilon = value->as<RmsNorm>()->epsilon;
     return value->inputs[0];
   };
-  const Value split = skip_norm(transposed_from(skip_norm(heads), {0, 2, 1, 3}));
-  const Value joined = skip_views(split);
   Terms& terms = steps.terms;
-  if (!steps.has_shape(split, {steps.batch, steps.tokens, terms.integer(count), terms.integer(dim)}) ||
-      !steps.has_shape(joined, {steps.batch, steps.tokens, terms.integer(count * dim)})) {
+  Value split = skip_norm(heads.value);
+  // A single head may be reshaped straight from its columns.
+  const bool is_flat = count == 1 && !heads.by_token && !by_token(split, steps) &&
+                       steps.has_shape(split, {steps.batch, terms.integer(1), steps.tokens, terms.integer(dim)});
+  if (!heads.by_token && !is_flat) split = skip_norm(by_token(split, steps));
+  if (!is_flat && !steps.has_shape(split, {steps.batch, steps.tokens, terms.integer(count), terms.integer(dim)}))
     return {heads};
-  }
-  const Columns columns = columns_of(joined);
-  match.source = columns.source;
-  match.first = columns.first;
-  return match;
+  auto columns = match_columns(split, count, dim, steps);
+  if (!columns) return {heads};
+  columns->gamma = match.gamma;
+  columns->epsilon = match.epsilon;
+  return *columns;
 }
 
 }  // namespace nibble::graph

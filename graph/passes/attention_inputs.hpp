@@ -18,25 +18,45 @@ struct CacheMatch {
   std::int64_t heads, dim;
 };
 
+/// `keys` may have several readers, as where later layers attend to an earlier one's cache.
 std::optional<CacheMatch> match_cache(Value keys, std::int64_t query_heads, SymbolicGraph& steps);
 
-/// x * cosines + rotate_half(x) * sines, on the first `dim` elements of each head.
-struct RotationMatch {
-  Value x, cosines, sines;
-  std::int64_t dim;
+/// Heads as [batch, heads, tokens, dim], or with `by_token` as [batch, tokens, heads, dim].
+struct Heads {
+  Value value;
+  bool by_token = false;
 };
 
+/// x * cosines + rotate_half(x) * sines, on the first `dim` elements of each head. The tables have the axes of x.
+struct RotationMatch {
+  Heads x;
+  Value cosines, sines;
+  std::int64_t dim;
+  /// The tables are half as wide, and serve both halves.
+  bool half_tables = false;
+};
+
+/// `rotated` is [batch, heads, tokens, dim].
 std::optional<RotationMatch> match_rotation(Value rotated, SymbolicGraph& steps);
 
-/// Heads [batch, heads, tokens, dim] as columns of a tensor [batch, tokens, width], perhaps normalised.
+/// Heads as columns of a tensor [batch, tokens, width], perhaps normalised.
 struct HeadsMatch {
   /// Without `first`, the heads as they were given.
-  Value source;
+  Heads source;
   std::optional<std::int64_t> first = {};
+  /// From one head to the next.
+  std::int64_t stride = 0;
   Value gamma = {};
   std::optional<float> epsilon = {};
 };
 
-HeadsMatch match_heads(Value heads, std::int64_t count, std::int64_t dim, bool takes_norm, SymbolicGraph& steps);
+/// For `split`, whose last axes hold `count` heads of `dim` elements, after any views. They may be parts of wider
+/// heads.
+std::optional<HeadsMatch> match_columns(Value split, std::int64_t count, std::int64_t dim, SymbolicGraph& steps);
+
+/// The RMSNorms that the heads may pass through.
+enum class HeadNorms : std::uint8_t { none, unweighted, any };
+
+HeadsMatch match_heads(Heads heads, std::int64_t count, std::int64_t dim, HeadNorms norms, SymbolicGraph& steps);
 
 }  // namespace nibble::graph

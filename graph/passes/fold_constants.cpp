@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/passes/expanded_weights.hpp"
 #include "graph/passes/match.hpp"
 #include "graph/primitives/sources.hpp"
 
@@ -36,6 +37,7 @@ Tensor folded_value(const Node& node, std::int64_t& room) {
 }  // namespace
 
 void fold_constants(Graph& graph, const PassSettings& /*settings*/) {
+  graph.expanded_weights = find_expanded_weights(graph);
   for (Node* node : graph.nodes()) {
     if (node->as<Constant>() != nullptr) continue;
     Graph::infer(*node);

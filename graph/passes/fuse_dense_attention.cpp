@@ -24,6 +24,7 @@ bool has_forced_kernel(const Node& node, const PassSettings& settings) {
 bool can_fuse(const Node& node, const PassSettings& settings) {
   if (node.as<Attention>() == nullptr || !node.computed || !node.shape || has_forced_kernel(node, settings))
     return false;
+  if (node.input(Attention::sinks_input)) return false;
   selector::DenseAttention attention;
   attention.head_dim = node.shape->back();
   const auto fits = [&](Value value) { return rank_of(value) == 4 && width_of(value) == attention.head_dim; };

@@ -12,7 +12,7 @@ namespace nibble::graph {
 namespace {
 
 /// The columns that `value` takes, if it is a slice of nothing but the last axis.
-std::optional<AxisRange> column_range(Value value) {
+std::optional<AxisRange> column_range(Value value, std::int64_t step = 1) {
   if (node_of<SlicePrimitive>(value) == nullptr || rank_of(value) < 1 || rank_of(value) != rank_of(value->inputs[0]))
     return std::nullopt;
   const auto cut = value->as<SlicePrimitive>()->cut(value->operands());
@@ -22,7 +22,7 @@ std::optional<AxisRange> column_range(Value value) {
       return std::nullopt;
   }
   const AxisRange& last = cut->ranges.back();
-  return last.count == dynamic || last.step != 1 ? std::nullopt : std::optional(last);
+  return last.count == dynamic || last.step != step ? std::nullopt : std::optional(last);
 }
 
 bool reads(const Node& user, const Node& node) {
@@ -42,6 +42,14 @@ std::array<std::pair<Value, Value>, 2> either_order(Value value, std::string_vie
   const Node* node = eltwise_of(value, operation);
   if (node == nullptr) return {};
   return {{{node->inputs[0], node->inputs[1]}, {node->inputs[1], node->inputs[0]}}};
+}
+
+std::pair<Value, double> with_scalar(Value value, std::string_view operation) {
+  for (const auto& [x, other] : either_order(value, operation)) {
+    if (const auto number = scalar_of(other); number && rank_of(x) == rank_of(value)) return {x, *number};
+    if (operation == "Divide") break;
+  }
+  return {};
 }
 
 Tensor constant_of(Value value) {
@@ -100,6 +108,12 @@ Columns columns_of(Value value) {
     columns = {columns.source->inputs[0], columns.first + range->start,
                columns.source == value ? range->count : columns.count};
   return columns;
+}
+
+std::optional<Columns> alternate_columns_of(Value value) {
+  const auto range = column_range(value, 2);
+  if (!range || 2 * range->count != width_of(value->inputs[0])) return std::nullopt;
+  return Columns{value->inputs[0], range->start, range->count};
 }
 
 Value add_column_slice(Graph& graph, const std::string& name, const Columns& columns) {

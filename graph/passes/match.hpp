@@ -19,6 +19,10 @@ Node* eltwise_of(Value value, std::string_view operation);
 /// The two inputs of such a node in both orders; two empty pairs for another node.
 std::array<std::pair<Value, Value>, 2> either_order(Value value, std::string_view operation);
 
+/// The other operand of an operation with one number, and that number; an empty Value for another node. Only a
+/// Divide's number must come second.
+std::pair<Value, double> with_scalar(Value value, std::string_view operation);
+
 /// The constant behind `value`, looking through conversions to f32; else an empty tensor.
 Tensor constant_of(Value value);
 std::optional<double> scalar_of(Value value);
@@ -50,6 +54,8 @@ struct Columns {
 
 /// Looks through a slice of the last axis; any other value is all of its own columns.
 Columns columns_of(Value value);
+/// The even or the odd columns of a tensor, with `first` 0 or 1; none for any other value.
+std::optional<Columns> alternate_columns_of(Value value);
 Value add_column_slice(Graph& graph, const std::string& name, const Columns& columns);
 
 /// Looks through reshapes, squeezes and unsqueezes.

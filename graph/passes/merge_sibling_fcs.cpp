@@ -2,6 +2,7 @@
 
 #include "graph/passes/match.hpp"
 #include "graph/primitives/fully_connected.hpp"
+#include "graph/primitives/reduce.hpp"
 #include "graph/primitives/weights.hpp"
 
 namespace nibble::graph {
@@ -13,7 +14,13 @@ const Weights& weights_of(const Node* fc) { return *fc->inputs[weights_input]->a
 
 bool is_mergeable(Node* node) {
   const auto* fc = node->as<FullyConnected>();
-  return fc != nullptr && fc->activation == nullptr && node->shape && has_one_reader(node->inputs[weights_input]);
+  if (fc == nullptr || fc->activation != nullptr || !node->shape || !has_one_reader(node->inputs[weights_input]))
+    return false;
+  // A mixture of experts is fused later, and cannot be if its products or its router are slices.
+  const auto is_no_routing = [](const Node* reader) {
+    return reader->as<TopK>() == nullptr && reader->as<Softmax>() == nullptr;
+  };
+  return weights_of(node).format.experts == 0 && all_readers(node->output(), is_no_routing);
 }
 
 void merge(Graph& graph, const std::vector<Node*>& siblings) {

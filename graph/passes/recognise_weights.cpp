@@ -32,8 +32,8 @@ std::optional<Chain> match_chain(Value value) {
                 subtract != nullptr ? constant_of(subtract->inputs[1]) : Tensor{}, scales};
     if (!chain.codes || (subtract != nullptr && !chain.zeros)) return std::nullopt;
     const DataType type = chain.codes.get_element_type();
-    const bool compressed = type != DataType::boolean && bit_width(type) <= 8;
-    const bool dense = is_floating(type) && type != DataType::f64 && !chain.zeros && !scales;
+    const bool compressed = type != DataType::boolean && type != DataType::f8e8m0 && bit_width(type) <= 8;
+    const bool dense = is_floating(type) && bit_width(type) > 8 && type != DataType::f64 && !chain.zeros && !scales;
     return compressed || dense ? std::optional(std::move(chain)) : std::nullopt;
   };
   for (const auto& [codes, scales] : either_order(value, "Multiply")) {
@@ -80,7 +80,19 @@ DataType zero_point_type(const Tensor& zeros, const selector::WeightsFormat& for
     const double stored = zeros.get_float(i) + format.code_bias();
     if (!(stored >= 0 && stored <= 255) || stored != static_cast<int>(stored)) return DataType::f32;
   }
-  return format.type == DataType::nf4 ? DataType::f32 : DataType::u8;
+  return is_floating(format.type) ? DataType::f32 : DataType::u8;
+}
+
+/// Scales take two bytes each where f16 holds them all, as it does the powers of two of any trained mxfp4 model.
+DataType scale_type(const Tensor& scales) {
+  if (scales.get_element_type() != DataType::f8e8m0)
+    return scales.get_element_type() == DataType::f16 ? DataType::f16 : DataType::f32;
+  constexpr int bias = 127;
+  std::uint8_t least = bias;
+  std::uint8_t most = bias;
+  for (const std::uint8_t code : std::span(scales.data<std::uint8_t>(), scales.get_size()))
+    least = std::min(least, code), most = std::max(most, code);
+  return least >= bias - 24 && most <= bias + 15 ? DataType::f16 : DataType::f32;
 }
 
 /// The matrix behind `value`, which is [N, K] or [experts, N, K] if `by_rows`, and else [K, N].
@@ -108,7 +120,7 @@ std::optional<Weights> match_weights(Value value, bool by_rows) {
   const auto zeros = table(chain->zeros ? chain->zeros : Tensor(DataType::f32, {}));
   if (!scales || !zeros) return std::nullopt;
   rows.scales = *scales;
-  format.scale_type = scales->values.get_element_type() == DataType::f16 ? DataType::f16 : DataType::f32;
+  format.scale_type = scale_type(scales->values);
   format.group = std::gcd(scales->group, zeros->group);
   if (zeros->values.get_size() == 1) {
     format.zero = static_cast<float>(zeros->values.get_float(0) + format.code_bias());

@@ -70,6 +70,7 @@ selector::Selection Attention::select(Operands in, const Shape& out, const Selec
   const bool shared_keys = k[1] == 1 && as_rank_4(in[2].shape)[1] == 1;
   selector::Attention attention{result[0], result[1], shared_keys ? 1 : result[1], k[3], result[3]};
   attention.causal = causal;
+  attention.sinks = in.size() > sinks_input && in[sinks_input];
   if (in[mask_input] && !causal) describe_mask(attention, in[mask_input]);
   selector::Attention::Geometry& geometry = attention.geometry;
   geometry.queries = token_count(result[2], result[1]);
@@ -89,11 +90,14 @@ selector::Selection Attention::select(Operands in, const Shape& out, const Selec
 
 std::string CachedAttention::details() const {
   std::string text = fmt::format("{} heads on {}", fixed.heads, fixed.kv_heads);
-  if (fixed.q_epsilon || fixed.k_epsilon) text += ", RMSNorm";
+  if (fixed.q_epsilon || fixed.k_epsilon || fixed.v_epsilon) text += ", RMSNorm";
   if (fixed.rotary_dim > 0) text += ", RoPE";
   if (fixed.causal) text += ", causal";
   if (fixed.window > 0) text += fmt::format(", window {}", fixed.window);
   if (fixed.padding) text += ", padding";
+  if (fixed.gate_offset) text += ", gated";
+  if (fixed.sinks) text += ", sinks";
+  if (fixed.soft_cap > 0) text += fmt::format(", soft cap {}", fixed.soft_cap);
   return text;
 }
 
@@ -124,13 +128,13 @@ selector::Selection CachedAttention::select(Operands in, const Shape& out, const
   attention.batch = out[0];
   geometry.queries = token_count(out[1], fixed.heads * std::max<std::int64_t>(out[0], 1));
   if (const auto sizes = in[sizes_input].integers()) attention.decoding = (*sizes)[0], attention.prompts = (*sizes)[1];
-  const auto side_by_side = [&](std::int64_t start, std::int64_t width, std::int64_t dim) {
-    return Strides{start, out[1] * width, dim, width};
+  const auto side_by_side = [&](const Strides& given, std::int64_t width, std::int64_t dim) {
+    return Strides{given.start, out[1] * width, std::max(given.head, dim), width};
   };
-  geometry.q = side_by_side(geometry.q.start, in[q_input].shape[2], fixed.head_dim);
-  geometry.k = side_by_side(geometry.k.start, in[k_input].shape[2], fixed.head_dim);
-  geometry.v = side_by_side(geometry.v.start, in[v_input].shape[2], fixed.value_dim);
-  geometry.output = side_by_side(0, fixed.heads * fixed.value_dim, fixed.value_dim);
+  geometry.q = side_by_side(geometry.q, in[q_input].shape[2], fixed.head_dim);
+  geometry.k = side_by_side(geometry.k, in[k_input].shape[2], fixed.head_dim);
+  geometry.v = side_by_side(geometry.v, in[v_input].shape[2], fixed.value_dim);
+  geometry.output = side_by_side({}, fixed.heads * fixed.value_dim, fixed.value_dim);
   if (fixed.rotary_dim > 0 && is_static(in[cosines_input].shape))
     geometry.rotation = strides_of(in[cosines_input].shape);
   if (in[mask_input]) describe_mask(attention, in[mask_input]);

@@ -6,10 +6,11 @@
 namespace nibble::graph {
 
 /// IR's ScaledDotProductAttention. Inputs: q, k and v as [batch..., tokens, dim], two empty places, the optional mask
-/// (so that they lie as in selector::Attention), and the optional scale.
+/// (so that they lie as in selector::Attention), the optional scale, and in their place there the optional sinks.
 struct Attention final : Primitive {
   static constexpr std::size_t mask_input = selector::Attention::mask_input;
   static constexpr std::size_t scale_input = mask_input + 1;
+  static constexpr std::size_t sinks_input = selector::Attention::sinks_input;
 
   explicit Attention(bool causal) : causal(causal) {}
   std::string_view name() const override { return "attention"; }
@@ -27,7 +28,8 @@ struct Attention final : Primitive {
 struct CachedAttention final : Primitive {
   using enum selector::Attention::Input;
 
-  /// Takes all but the batch size and, of the geometry, all but the scale and the first columns from the operands.
+  /// Takes all but the batch size and, of the geometry, all but the scale, the first columns and any distance between
+  /// heads from the operands.
   explicit CachedAttention(const selector::Attention& fixed) : fixed(fixed) {}
   std::string_view name() const override { return "cached_attention"; }
   Needs needs() const override { return {.appends = true}; }

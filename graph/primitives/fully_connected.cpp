@@ -29,6 +29,7 @@ std::string FullyConnected::details() const {
   std::vector<std::string> parts;
   if (norm_epsilon) parts.emplace_back("RMSNorm");
   if (activation != nullptr) parts.push_back((gated ? "gated " : "") + std::string(activation->name));
+  if (clamp) parts.push_back(fmt::format("clamped at {}", clamp->limit));
   return with_forms(join(parts), forms);
 }
 
@@ -54,7 +55,7 @@ std::optional<Shape> FullyConnected::output_shape(Operands in) const {
 
 selector::FullyConnected FullyConnected::describe(Operands in, std::int64_t rows, Precision precision) const {
   const Weights& weights = weights_of(in[weights_input]);
-  const selector::Epilogue epilogue{bool(in[bias_input]), activation, gated, bool(in[residual_input])};
+  const selector::Epilogue epilogue{bool(in[bias_input]), activation, gated, bool(in[residual_input]), clamp};
   return {weights.format, rows, precision, {norm_epsilon}, epilogue, weights.largest_scale};
 }
 

@@ -9,7 +9,7 @@ namespace nibble::graph {
 /// selector::FullyConnected, the absent ones empty.
 ///
 /// With a stack of matrices it is a selector::ExpertProduct, and x is [experts, rows, K]. With chosen experts [tokens,
-/// k], x is [tokens, K] or [tokens, k, K] and the output [tokens, k, N].
+/// k], x is [tokens, K] or [tokens, k, K] and the output [tokens, k, N]. The bias is then [experts * N].
 struct FullyConnected final : Primitive {
   using enum selector::FullyConnected::Input;
 
@@ -31,6 +31,7 @@ struct FullyConnected final : Primitive {
   std::optional<float> norm_epsilon;
   const selector::Operation* activation = nullptr;
   bool gated = false;
+  std::optional<selector::GateClamp> clamp;
   selector::Forms forms;
 };
 

@@ -12,7 +12,7 @@ std::optional<Shape> Weights::output_shape(Operands /*in*/) const {
 bool Weights::can_join(const Weights& other) const {
   selector::WeightsFormat same_rows = other.format;
   same_rows.n = format.n;
-  return same_rows == format && !interleaved && !other.interleaved;
+  return same_rows == format && !interleaved && !other.interleaved && !stored_apart && !other.stored_apart;
 }
 
 Weights Weights::joined_with(const Weights& other, bool alternate) const {
@@ -28,6 +28,27 @@ Weights Weights::rows(std::int64_t first, std::int64_t count) const {
   result.format.n = count;
   result.parts[0].first += first;
   result.parts[0].count = count;
+  return result;
+}
+
+Weights Weights::of_experts(std::int64_t first, std::int64_t count) const {
+  Weights result = *this;
+  result.format.experts = count;
+  if (stored_apart) {
+    const std::int64_t each = std::ssize(parts) / format.experts;
+    result.parts.assign(parts.begin() + first * each, parts.begin() + (first + count) * each);
+  } else {
+    for (WeightRows& part : result.parts) part.first += first * part.matrix_rows;
+  }
+  return result;
+}
+
+Weights Weights::stack_of(const std::vector<Weights>& matrices) {
+  Weights result = matrices.front();
+  result.format.experts = std::ssize(matrices);
+  result.stored_apart = true;
+  for (const Weights& matrix : std::span(matrices).subspan(1))
+    result.parts.insert(result.parts.end(), matrix.parts.begin(), matrix.parts.end());
   return result;
 }
 

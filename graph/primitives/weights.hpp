@@ -43,11 +43,17 @@ struct Weights final : Primitive {
   Weights joined_with(const Weights& other, bool alternate) const;
   /// Rows [first, first + count) of a matrix of one part.
   Weights rows(std::int64_t first, std::int64_t count) const;
+  /// Matrices [first, first + count) of a stack.
+  Weights of_experts(std::int64_t first, std::int64_t count) const;
+  /// A stack of matrices that have one format and the same number of parts.
+  static Weights stack_of(const std::vector<Weights>& matrices);
 
   selector::WeightsFormat format;
   std::vector<WeightRows> parts;
   /// The rows of the two parts alternate.
   bool interleaved = false;
+  /// The model stores each matrix of the stack on its own, so `parts` lists those of one after those of another.
+  bool stored_apart = false;
   /// Known once the weights are uploaded.
   float largest_scale = 1;
 };

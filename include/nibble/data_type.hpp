@@ -8,8 +8,29 @@
 
 namespace nibble {
 
-/// Element types, spelled as in IR. The 4-bit ones pack the first element into the low nibble.
-enum class DataType : std::uint8_t { boolean, u4, i4, nf4, u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32, f64 };
+/// Element types, spelled as in IR. The 4-bit ones pack the first element into the low nibble. The last three are
+/// for weights only: mxfp4's codes, its scales, and the codes of the embedding and the head beside it.
+enum class DataType : std::uint8_t {
+  boolean,
+  u4,
+  i4,
+  nf4,
+  u8,
+  i8,
+  u16,
+  i16,
+  u32,
+  i32,
+  u64,
+  i64,
+  f16,
+  bf16,
+  f32,
+  f64,
+  f4e2m1,
+  f8e8m0,
+  f8e4m3
+};
 
 namespace detail {
 
@@ -18,7 +39,7 @@ struct DataTypeInfo {
   int bits;
 };
 
-inline constexpr std::array<DataTypeInfo, 16> data_types{{{"boolean", 8},
+inline constexpr std::array<DataTypeInfo, 19> data_types{{{"boolean", 8},
                                                           {"u4", 4},
                                                           {"i4", 4},
                                                           {"nf4", 4},
@@ -33,7 +54,10 @@ inline constexpr std::array<DataTypeInfo, 16> data_types{{{"boolean", 8},
                                                           {"f16", 16},
                                                           {"bf16", 16},
                                                           {"f32", 32},
-                                                          {"f64", 64}}};
+                                                          {"f64", 64},
+                                                          {"f4e2m1", 4},
+                                                          {"f8e8m0", 8},
+                                                          {"f8e4m3", 8}}};
 
 }  // namespace detail
 

@@ -20,6 +20,8 @@ struct Attention {
     sines_input,
     q_gamma_input,
     k_gamma_input,
+    /// f32 [heads]: for each head the score of one more key, whose value is 0.
+    sinks_input,
     step_input,
     /// `decoding` and `prompts`, which only the host reads.
     sizes_input,
@@ -67,6 +69,13 @@ struct Attention {
   /// The step lists `decoding` sequences of at most one row, and then up to `prompts` of any length. If both are 0,
   /// each entry of the batch is one sequence.
   std::int64_t decoding = 0, prompts = 0;
+  bool sinks = false;
+  /// A score s becomes soft_cap * tanh(s / soft_cap) before the mask. 0 for none.
+  float soft_cap = 0;
+  /// Of an RMSNorm of the new values, which has no weight.
+  std::optional<float> v_epsilon = {};
+  /// Each element of the output is multiplied by the sigmoid of a gate, which lies so far after that of the query.
+  std::optional<std::int64_t> gate_offset = {};
 
   bool operator==(const Attention&) const = default;
 };

@@ -22,10 +22,13 @@ void define_attention(Defines& defines, const Attention& attention) {
   const DataType stored = attention.cache_type.value_or(DataType::f32);
   defines.type("KV_TYPE", stored).integer("KV_BYTES", bit_width(stored) / 8).integer("PAGE_TOKENS", page_tokens);
   if (attention.cache_type) defines.integer("PAGE_GROUP", attention.page_group);
-  defines.flag("CAUSAL", attention.causal).flag("PADDING", attention.padding);
+  defines.flag("CAUSAL", attention.causal).flag("PADDING", attention.padding).flag("SINKS", attention.sinks);
+  if (attention.soft_cap > 0) defines.real("SOFT_CAP", attention.soft_cap);
   if (attention.rotary_dim > 0) defines.integer("ROTARY_DIM", attention.rotary_dim);
   if (attention.q_epsilon) defines.real("Q_EPSILON", *attention.q_epsilon);
   if (attention.k_epsilon) defines.real("K_EPSILON", *attention.k_epsilon);
+  if (attention.v_epsilon) defines.real("V_EPSILON", *attention.v_epsilon);
+  if (attention.gate_offset) defines.integer("GATE_OFFSET", *attention.gate_offset);
   if (attention.window > 0) defines.integer("WINDOW", attention.window);
   if (attention.mask_type) defines.type("MASK_TYPE", *attention.mask_type);
 }

@@ -132,6 +132,16 @@ std::int64_t Decoder::trace_words() const {
   return words;
 }
 
+Eltwise in_rows(Eltwise eltwise, std::int64_t rows) {
+  const Shape whole = eltwise.shape;
+  const auto is_dense = [&](const Shape& shape) { return shape == whole || element_count(shape) == 1; };
+  if (element_count(whole) <= 0 || element_count(whole) % rows != 0 || !std::ranges::all_of(eltwise.shapes, is_dense))
+    return eltwise;
+  eltwise.shape = {rows, element_count(whole) / rows};
+  std::ranges::replace(eltwise.shapes, whole, eltwise.shape);
+  return eltwise;
+}
+
 std::int64_t decoder_local_memory(const DeviceCaps& device) {
   if (!device.has_mma()) return 0;
   return device.bulk_local_memory > 0 ? device.bulk_local_memory : device.extended_local_memory;

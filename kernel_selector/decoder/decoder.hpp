@@ -54,6 +54,9 @@ struct Decoder {
   std::int64_t trace_words() const;
 };
 
+/// The same expression with just `rows` rows, if each of those has several of its own, one for each chosen expert.
+Eltwise in_rows(Eltwise eltwise, std::int64_t rows);
+
 /// What the persistent kernel can have on this device; 0 if it cannot run there.
 std::int64_t decoder_local_memory(const DeviceCaps& device);
 

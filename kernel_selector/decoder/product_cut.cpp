@@ -18,7 +18,6 @@ constexpr std::int64_t most_in_flight = 16;
 std::int64_t band_tiles(const WeightsFormat& weights) { return weights.tile() / 16; }
 std::int64_t tile_count(const WeightsFormat& weights) { return weights.expert_stride() / 16; }
 std::int64_t entry_bytes(std::optional<DataType> type) { return type ? bit_width(*type) / 8 : 0; }
-bool is_integer(DataType type) { return !is_floating(type) && type != DataType::nf4; }
 
 /// Everything about K: the ranges, the turns and the pieces, and what a lane then holds of x.
 void cut_columns(ProductCut& cut, const FullyConnected& fc, std::int64_t splits, const CutLimits& limits) {
@@ -90,8 +89,9 @@ std::int64_t cost(const ProductCut& cut, const FullyConnected& fc, const CutLimi
 }
 
 int codes_of(DataType type) {
-  constexpr std::array others{DataType::nf4, DataType::f16, DataType::bf16, DataType::f32};
-  return is_integer(type) ? 0 : 1 + static_cast<int>(std::ranges::find(others, type) - others.begin());
+  constexpr std::array others{DataType::nf4, DataType::f16,    DataType::bf16,
+                              DataType::f32, DataType::f4e2m1, DataType::f8e4m3};
+  return !is_floating(type) ? 0 : 1 + static_cast<int>(std::ranges::find(others, type) - others.begin());
 }
 
 }  // namespace
@@ -115,7 +115,9 @@ std::string product_refusal(const FullyConnected& fc) {
   return {};
 }
 
-bool takes_fixed_point(const WeightsFormat& weights) { return is_integer(weights.type) && weights.span(128) >= 32; }
+bool takes_fixed_point(const WeightsFormat& weights) {
+  return unpacks_by_bits(weights.type) && weights.type != DataType::f8e4m3 && weights.span(128) >= 32;
+}
 
 ProductCut cut_product(const DecoderProduct& product, const CutLimits& limits) {
   ProductCut best{};
@@ -138,11 +140,12 @@ std::string matrix_text(const DecoderProduct& product, const ProductCut& cut) {
     return fmt::format("{}", fmt::join(numbers, ", "));
   };
   return fmt::format(
-      "{{{}, {}, {}, {}}}",
+      "{{{}, {}, {}, {}, {}}}",
       list({w.n, w.k, tile_count(w), w.columns(), w.group, w.groups(), codes_of(w.type), bit_width(w.type),
             w.code_bias(), entry_bytes(w.scale_type), entry_bytes(w.zero_type),
             w.layout == Layout::mma ? 0 : band_tiles(w), w.rows() / 16, w.scales_at(), w.zeros_at()}),
       float_literal(w.zero), float_literal(fc.prologue.norm_epsilon.value_or(-1)),
+      fc.epilogue.clamp.value_or(GateClamp{0, 0}).arguments(),
       list({fc.epilogue.gated ? 1 : 0, fc.rows, product.copies, product.copies_of_row, cut.fixed ? 1 : 0, cut.span,
             cut.in_flight, cut.piece, cut.turns, cut.range, cut.splits, cut.job_tiles, cut.round_tiles, cut.batch_tiles,
             cut.round_columns, cut.round_groups, cut.round_scales_at, cut.round_zeros_at, cut.round_bytes}));

@@ -75,7 +75,8 @@ class Collector {
     return {Stage::norm, kind, rows_, {rows_ * norm.width, before ? rows_ * norm.width : 0}};
   }
 
-  Stage operator()(const Eltwise& eltwise) {
+  Stage operator()(const Eltwise& given) {
+    const Eltwise eltwise = in_rows(given, rows_);
     const std::int64_t width = eltwise.shape.back();
     std::vector<std::int64_t> row_strides;
     std::vector<int> column_strides;
@@ -109,9 +110,7 @@ class Collector {
     products_.define(defines, "MATRICES");
     defines.text("FOR_PRODUCTS(X)", products_.each("X({0}) "))
         .text("ACTIVATIONS", products_.each("kind == {} ? (float)({}) : ") + "a");
-    std::vector<std::string> nf4;
-    for (const double value : nf4_values()) nf4.push_back(float_literal(static_cast<float>(value)));
-    defines.text("NF4_VALUES", join(nf4));
+    defines.text("NF4_VALUES", code_table(DataType::nf4)).text("E2M1_VALUES", code_table(DataType::f4e2m1));
     norms_.define(defines, "NORM_KINDS");
     eltwises_.define(defines, "ELTWISE_KINDS");
     defines.text("EXPRESSIONS", eltwises_.each("case {}: {{ {}; return result; }} "));
@@ -132,7 +131,7 @@ class Collector {
       const FullyConnected& b = product.fc;
       return a.weights == b.weights && entry.first.copies_of_row == product.copies_of_row &&
              a.prologue.norm_epsilon == b.prologue.norm_epsilon && a.epilogue.activation == b.epilogue.activation &&
-             a.epilogue.gated == b.epilogue.gated;
+             a.epilogue.gated == b.epilogue.gated && a.epilogue.clamp == b.epilogue.clamp;
     });
     return known != known_.end() ? known->second : known_.emplace_back(product, new_product(product)).second;
   }

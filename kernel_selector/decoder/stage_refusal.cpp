@@ -54,13 +54,15 @@ class Checker {
     if (head_group(attention) > 16) return fmt::format("{} heads share their keys; it takes 16", head_group(attention));
     if (attention.mask_type) return "its mask is a tensor";
     if (!attention.causal && region_.rows > 1) return "it is not causal";
+    if (attention.gate_offset) return "its output has a gate";
     const Attention::Geometry& geometry = attention.geometry;
     for (const Attention::Strides& strides : {geometry.q, geometry.k, geometry.v}) {
       if (strides.start % 4 != 0 || strides.token % 4 != 0) return "its heads do not start at multiples of 4 columns";
+      if (strides.head != attention.head_dim) return "its heads do not lie side by side";
     }
-    if (!is_settled(
-            {Attention::cosines_input, Attention::sines_input, Attention::q_gamma_input, Attention::k_gamma_input}))
-      return "its rotation or its norms' weights are computed inside the region";
+    if (!is_settled({Attention::cosines_input, Attention::sines_input, Attention::q_gamma_input,
+                     Attention::k_gamma_input, Attention::sinks_input}))
+      return "its rotation, its sinks or its norms' weights are computed inside the region";
     if (!attention_) attention_ = shared_part(attention);
     return shared_part(attention) == *attention_ ? "" : "its heads differ from those of the first layer";
   }
@@ -72,7 +74,8 @@ class Checker {
     return is_settled({1}) ? "" : "its weight is computed inside the region";
   }
 
-  std::string operator()(const Eltwise& eltwise) const {
+  std::string operator()(const Eltwise& given) const {
+    const Eltwise eltwise = in_rows(given, region_.rows);
     if (eltwise.steps.back().type != DataType::f32 ||
         std::ranges::count(eltwise.types, DataType::f32) != std::ssize(eltwise.types))
       return "not all of its tensors are f32";

@@ -1,6 +1,8 @@
 #include "kernel_selector/eltwise/eltwise.hpp"
 
+#include "base/elements.hpp"
 #include "kernel_selector/walk.hpp"
+#include "kernel_selector/weights/format.hpp"
 
 namespace nibble::selector {
 namespace {
@@ -13,6 +15,14 @@ std::string convert(std::string_view value, DataType type, bool from_floats) {
   return fmt::format("(STORED({}))({}({}))", to_string(type), to_integer, value);
 }
 
+/// Element `i` of an input.
+std::string element_of(std::size_t input, DataType type) {
+  if (type == DataType::f8e8m0) return fmt::format("widen_e8m0(input_{}[i])", input);
+  if (type == DataType::f8e4m3) return fmt::format("widen_e4m3(input_{}[i])", input);
+  if (!is_packed(type)) return fmt::format("LOAD(TYPE_{0}, input_{0}, i)", input);
+  return fmt::format("FOUR_BIT_ELEMENT(input_{}, i, ({}))", input, code_table(type));
+}
+
 Plan plan(const Eltwise& eltwise, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Walk walk{eltwise.shape, {}};
   for (const Shape& shape : eltwise.shapes) walk.views.push_back(broadcast_view(shape, eltwise.shape));
@@ -22,7 +32,9 @@ Plan plan(const Eltwise& eltwise, const DeviceCaps& device, const Knobs& /*knobs
   const std::int64_t run = streaming_run(device);
   for (std::size_t i = 0; i < Eltwise::max_inputs; ++i) {
     const bool used = i < eltwise.types.size();
-    launch.defines.type(fmt::format("TYPE_{}", i), used ? eltwise.types[i] : DataType::u8);
+    const DataType type = used ? eltwise.types[i] : DataType::u8;
+    launch.defines.type(fmt::format("TYPE_{}", i), is_packed(type) ? DataType::u8 : type);
+    launch.defines.text(fmt::format("READ_{}(i)", i), element_of(i, type));
     launch.defines.integer(fmt::format("MOVES_{}", i), used && run > 1 ? walk.views[i].strides.back() : 0);
     launch.args.push_back(used ? Arg::input(i) : Arg::none());
   }

@@ -27,8 +27,8 @@ std::string mma_refusal(const FullyConnected& fc, const DeviceCaps& device) {
   if (!device.has_mma()) return "the device has no mma.sync (inline PTX, compute capability 8.0)";
   if (device.max_group_size < 128) return "the device's work-groups hold fewer than 128 items";
   if (fc.precision == Precision::f32) return "it narrows its operands to f16, and the precision is f32";
-  if (is_floating(weights.type))
-    return fmt::format("it takes integer weights, not {}", nibble::to_string(weights.type));
+  if (!unpacks_by_bits(weights.type))
+    return fmt::format("it takes integer or mxfp4 weights, not {}", nibble::to_string(weights.type));
   if (weights.span(16) != 16) return fmt::format("the group size {} is not a multiple of 16", weights.group);
   if (weights.layout == Layout::mma) return {};
   if (!is_osv(weights.layout) || bit_width(weights.type) != 4) {
@@ -72,6 +72,7 @@ Launch fc_launch(std::string_view source, const FullyConnected& fc, const Device
   if (fc.prologue.norm_epsilon) defines.real("NORM_EPSILON", *fc.prologue.norm_epsilon);
   if (fc.epilogue.activation != nullptr)
     defines.text("ACTIVATION(a)", fmt::format("({})", fc.epilogue.activation->float_code));
+  if (const auto& clamp = fc.epilogue.clamp) defines.text("GATE_CLAMP", clamp->arguments());
   defines.flag("HAS_BIAS", fc.epilogue.bias)
       .flag("GATED", fc.epilogue.gated)
       .flag("HAS_RESIDUAL", fc.epilogue.residual);

@@ -12,6 +12,7 @@ Verdict accepts(const FullyConnected& fc, const DeviceCaps& device) {
   if (const std::string reason = narrow_refusal(device, fc.precision); !reason.empty()) return refuse("{}", reason);
   if (!is_floating(weights.type))
     return refuse("it takes floating-point weights, not {}", nibble::to_string(weights.type));
+  if (fc.epilogue.clamp) return refuse("it does not clamp a gate");
   if (fc.rows > 1 << 30) return refuse("there are more than 2^30 rows");
   if (fc.prologue.norm_epsilon && weights.k % 4 != 0)
     return refuse("with a norm it needs K to be a multiple of 4, not {}", weights.k);

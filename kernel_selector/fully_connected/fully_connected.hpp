@@ -19,13 +19,27 @@ struct Prologue {
   std::optional<float> norm_epsilon = {};
 };
 
+/// Makes a gated output activation(slope * min(gate, limit)) / slope * (clamp(up, -limit, limit) + offset). With Silu
+/// that is gpt-oss's SwiGLU.
+struct GateClamp {
+  float limit, slope = 1, offset = 0;
+
+  /// Those of `clamp_gate` in cl_kernels/eltwise/functions.h, after the sums.
+  std::string arguments() const {
+    return float_literal(limit) + ", " + float_literal(slope) + ", " + float_literal(offset);
+  }
+  bool operator==(const GateClamp&) const = default;
+};
+
 /// What a product does to its sums, in this order.
 struct Epilogue {
+  /// Of a stack, each matrix has its own: [experts][N].
   bool bias = false;
   const Operation* activation = nullptr;
   /// The matrix's rows alternate between gate and up, and the output is activation(gate) * up.
   bool gated = false;
   bool residual = false;
+  std::optional<GateClamp> clamp = {};
 
   bool is_empty() const { return !bias && activation == nullptr && !gated && !residual; }
 };

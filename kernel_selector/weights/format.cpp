@@ -32,14 +32,6 @@ const LayoutInfo& info(Layout layout) {
 
 std::int64_t width(const std::optional<DataType>& type) { return type ? bit_width(*type) / 8 : 0; }
 
-std::string nf4_table() {
-  std::vector<std::string> values;
-  for (const double value : nf4_values()) {
-    values.push_back(float_literal(static_cast<float>(value)));
-  }
-  return join(values);
-}
-
 void define_types(Defines& defines, const WeightsFormat& format) {
   defines.text("W_LAYOUT", info(format.layout).family)
       .integer("W_TILE", format.tile())
@@ -52,9 +44,15 @@ void define_types(Defines& defines, const WeightsFormat& format) {
 
 std::string_view to_string(Layout layout) { return info(layout).name; }
 
-std::vector<double> nf4_values() {
+std::vector<double> code_values(DataType type) {
   std::array<std::uint8_t, 8> codes{0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
-  return Tensor(DataType::nf4, {16}, codes.data()).to_floats();
+  return Tensor(type, {16}, codes.data()).to_floats();
+}
+
+std::string code_table(DataType type) {
+  std::vector<std::string> values;
+  for (const double value : code_values(type)) values.push_back(float_literal(static_cast<float>(value)));
+  return join(values);
 }
 
 Layout parse_layout(std::string_view name) {
@@ -101,14 +99,17 @@ std::string WeightsFormat::key() const {
 }
 
 std::string layout_refusal(const WeightsFormat& format) {
-  if (format.layout != Layout::mma || !is_floating(format.type)) return {};
-  return fmt::format("it holds 4- and 8-bit integers, and the weights are {}", nibble::to_string(format.type));
+  if (format.layout != Layout::mma || unpacks_by_bits(format.type)) return {};
+  return fmt::format("it holds 4- and 8-bit integers, f4e2m1 and f8e4m3, and the weights are {}",
+                     nibble::to_string(format.type));
 }
 
 void define_codes(Defines& defines, const WeightsFormat& format) {
   define_types(defines, format);
-  if (format.type == DataType::nf4) {
-    defines.text("W_NF4", nf4_table());
+  if (is_floating(format.type) && bit_width(format.type) == 4) {
+    defines.text("W_CODE_VALUES", code_table(format.type)).flag("W_E2M1", format.type == DataType::f4e2m1);
+  } else if (format.type == DataType::f8e4m3) {
+    defines.flag("W_E4M3", true);
   } else if (is_floating(format.type)) {
     defines.type("W_FLOAT_TYPE", format.type);
   }

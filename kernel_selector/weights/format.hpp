@@ -59,8 +59,15 @@ struct WeightsFormat {
   bool operator==(const WeightsFormat&) const = default;
 };
 
-/// What the sixteen codes of nf4 stand for.
-std::vector<double> nf4_values();
+/// What the sixteen codes of a 4-bit type stand for.
+std::vector<double> code_values(DataType type);
+/// The same as the elements of a kernel's array.
+std::string code_table(DataType type);
+
+/// Whether the tensor-core kernels can make their operands from the codes' bits, without a table.
+constexpr bool unpacks_by_bits(DataType type) {
+  return !is_floating(type) || type == DataType::f4e2m1 || type == DataType::f8e4m3;
+}
 
 /// Why the matrix cannot take its layout; empty if it can.
 std::string layout_refusal(const WeightsFormat& format);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "graph/primitives/eltwise.hpp"
@@ -29,7 +30,7 @@ std::vector<std::string> port_names(std::string_view text) {
 
 Value import_parameter(Layer& layer, const LinkedLayer& linked) {
   const DataType type = layer.declared_type = layer.type("element_type");
-  if (bit_width(type) < 8) fail("a tensor of {} can only be a constant", to_string(type));
+  if (is_packed(type)) fail("a tensor of {} can only be a constant", to_string(type));
   if (linked.outputs.size() != 1) fail("it has {} outputs", linked.outputs.size());
   // Devices may lack f64, so the host converts it.
   const Value value =
@@ -44,7 +45,7 @@ void import_result(Layer& layer, const LinkedLayer& linked, const std::vector<Li
   if (layer.inputs.size() != 1) fail("it has {} inputs", layer.inputs.size());
   Value value = layer.inputs[0];
   const DataType type = is_floating(value.type()) ? layer.declared_type : value.type();
-  if (bit_width(type) < 8) fail("an output cannot be {}", to_string(type));
+  if (is_packed(type)) fail("an output cannot be {}", to_string(type));
   if (type != value.type() && type != DataType::f64) value = layer.add(graph::Eltwise::convert(type), {value});
   std::vector<graph::Port>& outputs = layer.model.graph.outputs;
   std::vector<std::string> names = port_names(linked.xml.attribute("output_names").value());

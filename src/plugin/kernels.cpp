@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/elements.hpp"
 #include "graph/exec/fallback.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/ocl/stream.hpp"
@@ -119,7 +120,7 @@ Kernels::Kernels(const std::string& device, const Options& options)
     : impl_(std::make_shared<Impl>(open_runtime(device, options))) {}
 
 DeviceTensor Kernels::allocate(DataType type, const Shape& shape) {
-  if (bit_width(type) < 8 || type == DataType::f64) fail("a device tensor cannot be {}", to_string(type));
+  if (is_packed(type) || type == DataType::f64) fail("a device tensor cannot be {}", to_string(type));
   const ocl::Runtime& runtime = impl_->stream.runtime();
   return {type, shape,
           std::make_shared<DeviceTensor::Memory>(

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "graph/exec/region_offer.hpp"
+#include "graph/passes/expanded_weights.hpp"
 #include "graph/primitives/attention.hpp"
 #include "graph/primitives/experts.hpp"
 #include "graph/primitives/fully_connected.hpp"
@@ -254,7 +255,7 @@ class Finder {
       if (constants.contains(foreseen.task.node))
         add(foreseen.task, "constants are computed again in every inference",
             "they are no weights in a known form, and too large to fold",
-            "export with --weight-format int4, int8, nf4 or fp16");
+            "export with --weight-format int4, int8, nf4, mxfp4 or fp16");
     }
   }
 
@@ -263,6 +264,11 @@ class Finder {
     const selector::DeviceCaps& device = program_.device();
     if (device.gpu && device.tier() == selector::Tier::portable)
       paths_.push_back({"only portable kernels run", "the driver offers neither sub-groups nor inline PTX", ""});
+    for (const graph::ExpandedWeights& weights : graph.expanded_weights) {
+      paths_.push_back({"compressed weights are expanded to f32: " + describe(weights),
+                        "only MatMul and Gather read them as they are, with scales for rows or for groups of columns",
+                        ""});
+    }
     if (!*program_.options().fusion)
       return paths_.push_back({"nothing is fused", "the graph runs as the file spells it", "run without --no-fusion"});
     const auto is_past = [](const graph::Port& port) { return port.names[0].starts_with("past_key_values"); };

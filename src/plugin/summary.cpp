@@ -200,13 +200,6 @@ std::string kinds_text(std::vector<Kind> kinds) {
 
 }  // namespace
 
-std::string size_text(double bytes) {
-  std::size_t unit = 0;
-  constexpr std::array units{"B", "kB", "MB", "GB", "TB", "PB"};
-  for (; bytes >= 999.5 && unit + 1 < units.size(); ++unit) bytes /= 1000;
-  return fmt::format("{:.3g} {}", bytes, units[unit]);
-}
-
 std::string Explanation::to_summary() const {
   const std::vector<Kind> kinds = kinds_of(*this);
   const Kind total = total_of(kinds);

@@ -1,3 +1,4 @@
+#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/text.hpp"
 #include "graph/exec/state.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 DataType type_named(const std::string& name) {
   const auto type = parse_data_type(name);
-  if (!type || bit_width(*type) < 8) fail("a tensor cannot have type '{}'", name);
+  if (!type || is_packed(*type)) fail("a tensor cannot have type '{}'", name);
   return *type;
 }
 

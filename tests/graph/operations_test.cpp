@@ -191,6 +191,11 @@ TEST(Operations, ASinkTakesItsShareOfTheAttention) {
                {Tensor(f32, {1, 2, 4}), filled({1, 2, 4}, 1), floats({1, 2, 1}, {4, 6}), floats({}, {0}),
                 floats({}, {1}), filled({1, 1, 1}, std::log(3))},
                {{"causal", "true"}}, floats({1, 2, 1}, {1, 2}), 1e-6);
+  // One for each query.
+  expect_gives("ScaledDotProductAttention",
+               {Tensor(f32, {1, 2, 4}), filled({1, 2, 4}, 1), floats({1, 2, 1}, {4, 6}), floats({}, {0}),
+                floats({}, {1}), floats({1, 2, 1}, {std::log(3), std::log(8)})},
+               {{"causal", "true"}}, floats({1, 2, 1}, {1, 1}), 1e-6);
 }
 
 TEST(Operations, ErfInvUndoesErfIntoTheTails) {

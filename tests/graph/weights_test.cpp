@@ -26,7 +26,7 @@ TEST_P(CompressedWeights, StayCompressedAndGiveTheRightProduct) {
   const Spelling& s = GetParam();
   Random random(1);
   const Tensor codes = random.codes(s.type, s.codes);
-  const Tensor scales = random.tensor(s.type == i8 ? f32 : f16, s.scales, 0.01, 0.03);
+  const Tensor scales = random.tensor(s.type == i8 ? f32 : s.type == f4e2m1 ? f8e8m0 : f16, s.scales, 0.01, 0.03);
   const Tensor zeros = s.zeros ? random.tensor(s.type, *s.zeros, 1, 7) : Tensor{};
   const auto [n, k] = s.transposed ? std::pair(s.shape[0], s.shape[1]) : std::pair(s.shape[1], s.shape[0]);
   const Tensor x = random.tensor(f32, {1, k});
@@ -56,12 +56,30 @@ INSTANTIATE_TEST_SUITE_P(
     , CompressedWeights,
     testing::Values(Spelling{"u4_grouped", u4, {33, 3, 48}, {33, 3, 1}, Shape{33, 3, 1}, {33, 144}},
                     Spelling{"i4_symmetric", i4, {7, 2, 32}, {7, 2, 1}, {}, {7, 64}},
+                    Spelling{"mxfp4", f4e2m1, {7, 2, 32}, {7, 2, 1}, {}, {7, 64}},
                     Spelling{"u4_odd_rows", u4, {3, 3}, {3, 1}, Shape{}, {3, 3}},
                     Spelling{"i4_zero_by_channel", i4, {5, 4, 16}, {5, 4, 1}, Shape{5, 1, 1}, {5, 64}},
                     Spelling{"u8_by_channel", u8, {32001, 16}, {32001, 1}, Shape{32001, 1}, {32001, 16}},
                     Spelling{"i8_one_scale", i8, {9, 20}, {}, Shape{1}, {9, 20}},
                     Spelling{"u4_by_columns", u4, {2, 16, 5}, {2, 1, 5}, Shape{2, 1, 5}, {32, 5}, false}),
     [](const auto& entry) { return entry.param.name; });
+
+TEST(Weights, Mxfp4HasItsSixteenValuesAndScalesOfAnySize) {
+  std::array<std::uint8_t, 8> bytes{0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
+  EXPECT_THAT(Tensor(f4e2m1, {16}, bytes.data()).to_floats(),
+              ElementsAre(0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6));
+  EXPECT_THAT(floats({5}, {0.25, 0.75, 2.6, -5, 100}, f4e2m1).to_floats(), ElementsAre(0, 1, 3, -4, 6));
+  std::array<std::uint8_t, 4> eights{0x01, 0x08, 0xb9, 0x7e};
+  EXPECT_THAT(Tensor(f8e4m3, {4}, eights.data()).to_floats(), ElementsAre(0x1p-9, 0x1p-6, -1.125, 448));
+  EXPECT_THAT(floats({4}, {0x1p-10, 1.97, -0.004, 1e9}, f8e4m3).to_floats(), ElementsAre(0, 2, -0x1p-8, 448));
+  EXPECT_EQ(floats({1}, {0x1p-3}, f8e8m0).data<std::uint8_t>()[0], 124);
+  // f16 holds the first two, the ends of its range.
+  for (const Floats& scales : {Floats{0x1p-24, 0x1p15}, {0x1p-25, 0x1p16}}) {
+    const fs::path path = fc_model(filled({2, 32}, -1.5, f4e2m1), {}, floats({2, 1}, scales, f8e8m0), {2, 32});
+    EXPECT_THAT(infer(path, {filled({1, 32}, 1)}).to_floats(), ElementsAre(-48 * scales[0], -48 * scales[1]));
+    EXPECT_THAT(Core().explain(path).nodes.at(0).details, HasSubstr(scales[1] == 0x1p15 ? "scales=f16" : "scales=f32"));
+  }
+}
 
 TEST(Weights, TheTailOfKCounts) {
   for (const std::int64_t k : {63, 130}) {

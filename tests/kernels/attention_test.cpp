@@ -22,12 +22,16 @@ TEST(AttentionKernels, DecodeAtEveryKindOfLength) {
   for (const std::int64_t past : {0, 1, 15, 16, 127, 128, 700, 2500}) expect_right(cached(1, 7, 1, 64, f16), 1, past);
 }
 
-TEST(AttentionKernels, PrefillWithPaddingAndNorms) {
+TEST(AttentionKernels, PrefillWithPaddingNormsSinksASoftCapAndAGate) {
   Attention attention = cached(2, 6, 2, 96, f16);
   attention.padding = true;
-  attention.q_epsilon = attention.k_epsilon = 1e-6F;
+  attention.q_epsilon = attention.k_epsilon = attention.v_epsilon = 1e-6F;
+  attention.sinks = true;
+  attention.soft_cap = 1.5F;
+  attention.gate_offset = 96;
   attention.rotary_dim = 32;
-  for (const auto& [queries, past] : {std::pair{37, 0}, {2, 70}, {1, 600}}) expect_right(attention, queries, past);
+  for (const auto& [queries, past] : {std::pair{37, 0}, {2, 70}, {1, 3}, {1, 600}})
+    expect_right(attention, queries, past);
 }
 
 TEST(AttentionKernels, SlidingWindow) {
@@ -88,6 +92,8 @@ TEST(AttentionKernels, WithoutACache) {
   Attention attention{2, 3, 3, 20, 12};
   attention.geometry.keys = 131;
   attention.mask_type = boolean;
+  attention.sinks = true;
+  attention.soft_cap = 1.5F;
   for (const int queries : {1, 18}) expect_right(attention, queries, 0);
 }
 

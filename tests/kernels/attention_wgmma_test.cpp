@@ -62,11 +62,17 @@ TEST_F(WgmmaAttentionKernels, BlocksTilesAndSplitsOfAwkwardSizes) {
   expect_right(usual, bench::ragged_attention_problem(usual, {{1, 45}, {2, 31}, {21, 0}, {5, 64}}));
 }
 
-TEST_F(WgmmaAttentionKernels, WindowPaddingAndU8) {
+TEST_F(WgmmaAttentionKernels, WindowPaddingSinksSoftCapAndU8) {
   Attention attention = cached(4, 2, 96, u8);
   attention.window = 150;
-  attention.padding = true;
+  attention.padding = attention.sinks = true;
+  attention.soft_cap = 1.5F;
   expect_right(attention, 7, 300);
+  // Only so wide a window has enough tiles to split.
+  attention.window = 700;
+  attention.soft_cap = 0;
+  attention.gate_offset = 96;
+  expect_right(attention, 3, 800);
 }
 
 TEST_F(WgmmaAttentionKernels, EveryWidthOfHeadOnLongContexts) {
@@ -75,6 +81,8 @@ TEST_F(WgmmaAttentionKernels, EveryWidthOfHeadOnLongContexts) {
     Attention attention = cached(dim == 32 ? 40 : 6, 2, dim, f16);
     if (dim > 128) attention.q_epsilon = attention.k_epsilon = 1e-6F;
     if (dim == 96) attention.window = 777;
+    attention.sinks = dim == 32 || dim == 160;
+    if (dim == 256) attention.soft_cap = 1.5F;
     for (const auto& [queries, past] : {std::pair{333, 0}, {70, 2049}, {2, 5000}})
       expect_right(attention, queries, past);
   }

@@ -15,7 +15,7 @@ using Sequences = std::vector<std::pair<int, std::int64_t>>;
 WeightsFormat format_of(DataType type, std::int64_t group, Layout layout = Layout::mma) {
   WeightsFormat format{type, 0, 0, 0, group};
   format.layout = layout;
-  if (type == nf4 || !is_floating(type)) format.scale_type = f16;
+  if (bit_width(type) <= 8) format.scale_type = f16;
   if (type == u4 || type == u8) format.zero_type = u8;
   format.zero = static_cast<float>(format.code_bias());
   return format;
@@ -43,12 +43,27 @@ bench::Problem awkward(const Sequences& sequences, double magnitude = 1) {
   return plain_layers(sequences, 5, 128, 320, attention, format_of(u4, 64), magnitude);
 }
 
-/// Two layers as Gemma, Granite and Qwen's mixtures have them, in a different format for nearly each matrix.
+/// Experts with biases and a clamped gate in mxfp4, whose result is multiplied by another product's of another type.
+Value mixture_of_mixed_types(RegionBuilder& region, const Value& x, const Value& scores) {
+  const auto [weights, chosen] = region.routing(scores, 3, false);
+  const auto multiply = [&, &chosen = chosen](const Value& rows, WeightsFormat format, std::int64_t n,
+                                              Epilogue epilogue) {
+    format.n = n, format.k = rows.width(), format.experts = scores.width();
+    return region.multiply(rows, {format, 1, {}, {}, epilogue}, {}, chosen);
+  };
+  const Value gated =
+      multiply(x, format_of(f4e2m1, 32), 64, {true, &operation("Silu"), true, false, GateClamp{1, 1.702F, 1}});
+  const Value both = region.eltwise("Multiply", {gated, multiply(x, format_of(i8, 32), 32, {true})});
+  return region.combine(multiply(both, format_of(i4, 32), x.width(), {true}), weights, {});
+}
+
+/// Two layers as Gemma, Granite, gpt-oss and Qwen's mixtures have them, in a different format for nearly each matrix.
 bench::Problem every_stage(const Sequences& sequences) {
   RegionBuilder region(sequences);
   Value x = region.input(160);
   Attention attention = heads_of(3, 1, 32);
-  attention.q_epsilon = attention.k_epsilon = 1e-6F;
+  attention.q_epsilon = attention.k_epsilon = attention.v_epsilon = 1e-6F;
+  attention.sinks = true, attention.soft_cap = 1.5F;
   WeightsFormat experts = format_of(i4, 32);
   experts.experts = 37;
   for (const std::int64_t window : {0, 120}) {
@@ -59,7 +74,9 @@ bench::Problem every_stage(const Sequences& sequences) {
     const Value scaled = region.eltwise("Multiply", {o, region.constant(1)});
     const auto [normalised, h] = region.norm(scaled, RmsNorm::Residual::before, x);
     const Value scores = region.product(normalised, format_of(f16, 0, Layout::osv16), experts.experts, {}, {true});
-    x = region.norm(region.mixture(h, scores, 3, false, experts, 32, {}), RmsNorm::Residual::after, h)[0];
+    const Value sum =
+        window > 0 ? mixture_of_mixed_types(region, h, scores) : region.mixture(h, scores, 3, false, experts, 32, {});
+    x = region.norm(sum, RmsNorm::Residual::after, h)[0];
   }
   return region.problem();
 }
@@ -187,8 +204,8 @@ TEST_P(DecoderVariety, RandomShapesFormatsAndRows) {
   };
   const std::int64_t step = pick(std::array{32, 64, 96, 128, 256});
   const auto format = [&] {
-    const DataType type = pick(std::array{u4, u4, i4, u8, i8, nf4, f16, bf16, f32});
-    const bool integers = type != nf4 && !is_floating(type);
+    const DataType type = pick(std::array{u4, u4, i4, u8, i8, nf4, f4e2m1, f8e4m3, f16, bf16, f32});
+    const bool integers = unpacks_by_bits(type);
     const Layout layout = integers ? pick(std::array{Layout::mma, Layout::mma, Layout::osv16}) : Layout::osv16;
     WeightsFormat result =
         format_of(type, integers || type == nf4 ? pick(std::array<std::int64_t, 4>{step, step, 0, 16}) : 0, layout);
@@ -202,6 +219,7 @@ TEST_P(DecoderVariety, RandomShapesFormatsAndRows) {
   const std::int64_t kv_heads = random.integer(1, 3);
   Attention attention = heads_of(kv_heads * random.integer(1, 5), kv_heads, step);
   attention.window = pick(std::array{0, 300});
+  attention.sinks = GetParam() % 4 == 1;
   const std::array formats{format(), format()};
   const std::int64_t intermediate = step * random.integer(1, 6000 / step);
   RegionBuilder region(sequences);

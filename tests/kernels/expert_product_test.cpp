@@ -12,8 +12,10 @@ using selector::FullyConnected;
 using selector::WeightsFormat;
 using enum selector::Layout;
 
+/// As gpt-oss has it, with a limit that these sums reach.
 FullyConnected gate_up(const WeightsFormat& weights) {
-  return {weights, 1, Precision::automatic, {1e-5F}, {false, &selector::operation("Silu"), true}};
+  const selector::GateClamp clamp{1, 1.702F, 1};
+  return {weights, 1, Precision::automatic, {1e-5F}, {true, &selector::operation("Silu"), true, false, clamp}};
 }
 
 /// What sorted_rows.h says the table holds.

@@ -17,7 +17,18 @@ FullyConnected fused(const WeightsFormat& weights, std::int64_t rows, const char
   return {weights, rows, Precision::automatic, {1e-5F}, {true, &selector::operation(activation), gated, true}};
 }
 
+/// gpt-oss's gate, with a limit that these sums reach.
+FullyConnected clamped(const WeightsFormat& weights, std::int64_t rows) {
+  FullyConnected fc = fused(weights, rows, "Silu", true);
+  fc.epilogue.clamp = {1, 1.702F, 1};
+  return fc;
+}
+
 const std::map<std::string, FullyConnected> cases{
+    {"mxfp4_osv32_clamped", clamped({f4e2m1, 38, 192, 0, 32, f16, {}, 0, osv32}, 1)},
+    {"mxfp4_mma_many_rows", plain({f4e2m1, 33, 160, 0, 32, f32, {}, 0, mma}, 19)},
+    {"f8_osv64_three_rows", plain({f8e4m3, 65, 96, 0, 32, f16, {}, 0, osv64}, 3)},
+    {"f8_mma", plain({f8e4m3, 33, 160, 0, 32, f16, {}, 0, mma}, 1)},
     {"u4_osv16", plain({u4, 33, 384, 0, 128, f16, u8, 0, osv16}, 1)},
     {"u4_osv32_swiglu", fused({u4, 70, 192, 0, 96, f16, {}, 8, osv32}, 1, "Silu", true)},
     {"u4_osv64_f32_tables", plain({u4, 130, 320, 0, 32, f32, f32, 0, osv64}, 1)},
@@ -50,8 +61,8 @@ INSTANTIATE_TEST_SUITE_P(, FullyConnectedKernels, testing::ValuesIn(cases),
 
 TEST(FullyConnected, ProductsByExpertMatchTheReference) {
   for (const selector::ExpertProduct& product :
-       {selector::ExpertProduct{plain({u4, 40, 128, 5, 64, f16, u8, 0, osv32}, 1), 6, 2},
-        {plain({u4, 24, 256, 3, 128, f16, u8, 0, mma}, 1), 4, 1},
+       {selector::ExpertProduct{clamped({u4, 40, 128, 5, 64, f16, u8, 0, osv32}, 1), 6, 2},
+        {clamped({u4, 24, 256, 3, 128, f16, u8, 0, mma}, 1), 4, 1},
         {plain({u8, 10, 32, 3, 32, f16, u8, 0, osv16}, 1), 6}}) {
     bench::Problem problem = bench::expert_problem(product);
     // A CPU builds slowly, so there the kernels that sort rows are left to their own tests.

@@ -60,7 +60,7 @@ TEST_P(XmxKernels, ProductsMatchTheReference) {
 TEST_P(XmxKernels, GroupedProductsMatchTheReference) {
   // Each expert has two tiles of 16 rows, the second partly filled, and the table's last tiles stay empty.
   const FullyConnected each{
-      {u4, 70, 192, 5, 96, f16, u8, 0, osv32}, 1, {}, {1e-5F}, {false, &selector::operation("Silu"), true}};
+      {u4, 70, 192, 5, 96, f16, u8, 0, osv32}, 1, {}, {1e-5F}, {true, &selector::operation("Silu"), true}};
   expect_right(bench::expert_problem({each, 110, 2, 2}), "fc_tiled_xmx", {{"octets", 2}, {"slices", 2}});
 }
 
@@ -68,6 +68,7 @@ TEST_P(XmxKernels, PromptAttentionMatchesTheReference) {
   Attention usual{2, 6, 2, 48, 48, {}, f16, 32};
   usual.causal = usual.padding = true;
   usual.q_epsilon = usual.k_epsilon = 1e-6F;
+  usual.gate_offset = 48;
   for (const auto& [queries, past, magnitude] : {std::tuple{53, 0, 1.0}, {2, 70, 1.0}, {9, 200, 1e9}}) {
     SCOPED_TRACE(fmt::format("{} queries after {}", queries, past));
     usual.geometry.queries = queries;
@@ -75,7 +76,8 @@ TEST_P(XmxKernels, PromptAttentionMatchesTheReference) {
   }
   // Its values are taken in two parts.
   Attention windowed{1, 4, 1, 32, 144, {}, u8, 32};
-  windowed.causal = true;
+  windowed.causal = windowed.sinks = true;
+  windowed.soft_cap = 1.5F;
   windowed.window = 19;
   windowed.page_group = 1;
   expect_right(bench::ragged_attention_problem(windowed, {{1, 50}, {45, 90}, {3, 31}, {17, 0}}), "attention_xmx");

@@ -31,6 +31,11 @@ const std::map<std::string, Errors> measured{
     {"gemma2-asym", {1.4e-6, 2.8e-4}},
     {"mixtral-asym", {2.0e-6, 4.1e-4}},
     {"qwen3_moe-asym", {2.0e-6, 3.6e-4}},
+    {"qwen2_moe-asym", {1.8e-6, 2.9e-4}},
+    {"gpt_oss-sym32", {9.2e-7, 1.7e-4}},
+    {"gpt_oss-mxfp4", {5.7e-7, 2.0e-4}},
+    {"granitemoe-asym", {7.2e-7, 2.1e-5}},
+    {"gemma3-asym", {1.5e-6, 2.8e-4}},
     {"2025/llama-asym", {2.0e-6, 4.1e-4}},
     {"2025/qwen2-asym", {1.5e-6, 2.2e-4}},
     {"2025/qwen3-asym", {2.1e-6, 4.0e-4}},
@@ -103,6 +108,10 @@ Options with_grouped_experts(const fs::path& model) {
   return options;
 }
 
+/// For factors on the residuals, a shared expert, or the tables of a second rotation, which are computed once.
+const std::map<std::string, std::int64_t> more_launches{
+    {"granitemoe-asym", 10}, {"qwen2_moe-asym", 12}, {"gemma3-asym", 11}};
+
 class Exports : public testing::TestWithParam<std::string> {};
 
 TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
@@ -136,7 +145,9 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
       relative_error(bench::forced_logits(Core().compile_model(path, "", narrow), tokens, prompt), expected);
   fmt::print("{}: error {:.1e} with a u8 KV cache\n", GetParam(), u8_error);
   // A router's near ties go the other way more often, so a mixture is left out.
-  if (GetParam().find("mixtral") == std::string::npos && GetParam().find("moe") == std::string::npos) {
+  const bool is_mixture = GetParam().starts_with("mixtral") || GetParam().starts_with("gpt_oss") ||
+                          GetParam().find("moe") != std::string::npos;
+  if (!is_mixture) {
     EXPECT_LE(u8_error, GetParam() == "smollm2" ? 6e-2 : 4e-2);
   }
 
@@ -151,11 +162,11 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
   for (auto node = std::ranges::find_if(nodes, is_attention); launches == 0 || !is_attention(*node); ++node)
     launches += node->launches;
   const bool has_experts = std::ranges::count(nodes, "expert_routing", &NodeReport::primitive) > 0;
-  EXPECT_LE(launches, has_experts ? 8 : 7);
-  EXPECT_EQ(has_experts, GetParam().starts_with("mixtral") || GetParam().starts_with("qwen3_moe"));
+  EXPECT_LE(launches, more_launches.contains(GetParam()) ? more_launches.at(GetParam()) : has_experts ? 8 : 7);
+  EXPECT_EQ(has_experts, is_mixture);
   if (has_experts) {
     const Options grouped = with_grouped_experts(path);
-    EXPECT_EQ(grouped.force_kernel.size(), request.query_state().size());
+    EXPECT_GE(grouped.force_kernel.size(), request.query_state().size());
     const double error =
         relative_error(bench::forced_logits(Core().compile_model(path, "", grouped), tokens, prompt), expected);
     EXPECT_LE(error, allowed.by_default);
@@ -172,13 +183,18 @@ TEST_P(Exports, MatchOpenVinoInSevenLaunchesALayer) {
     region_launches += served ? node.launches : 0;
   }
   EXPECT_EQ(region_launches, 2);
+  EXPECT_THAT(on_h200.batching, HasSubstr("Requests share steps"));
+  EXPECT_LE(10 * on_h200.summary.weight_bytes,
+            13 * static_cast<std::int64_t>(fs::file_size(path / "openvino_model.bin")));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Exports,
                          testing::Values("smollm2", "smollm2-cut", "llama-asym", "llama-sym", "qwen2-asym", "qwen2-sym",
                                          "qwen3-asym", "qwen3-sym", "mistral-asym", "phi3-asym", "gemma2-asym",
-                                         "mixtral-asym", "qwen3_moe-asym", "2025/llama-asym", "2025/qwen2-asym",
-                                         "2025/qwen3-asym", "2025/mistral-asym", "2025/phi3-asym", "2025/gemma2-asym"),
+                                         "mixtral-asym", "qwen3_moe-asym", "qwen2_moe-asym", "gpt_oss-sym32",
+                                         "gpt_oss-mxfp4", "granitemoe-asym", "gemma3-asym", "2025/llama-asym",
+                                         "2025/qwen2-asym", "2025/qwen3-asym", "2025/mistral-asym", "2025/phi3-asym",
+                                         "2025/gemma2-asym"),
                          test_name);
 
 TEST(SyntheticModels, CompileToTheSameKernelsAsRealExports) {

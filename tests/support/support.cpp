@@ -81,10 +81,11 @@ std::vector<std::string> primitives_of(const Explanation& explanation) {
 }
 
 Port decompress(IrBuilder& ir, const Tensor& codes, const Tensor& zeros, const Tensor& scales, const Shape& shape) {
-  const DataType type = scales.get_element_type();
+  const DataType type = scales.get_element_type() == f8e8m0 ? f16 : scales.get_element_type();
   Port weights = ir.convert(ir.constant(codes), type);
   if (zeros) weights = ir.op("Subtract", {weights, ir.convert(ir.constant(zeros), type)});
-  weights = ir.op("Multiply", {weights, ir.constant(scales)});
+  weights = ir.op("Multiply", {weights, type == scales.get_element_type() ? ir.constant(scales)
+                                                                          : ir.convert(ir.constant(scales), type)});
   if (shape != codes.get_shape())
     weights = ir.op("Reshape", {weights, ir.integers(shape)}, {{"special_zero", "false"}});
   return ir.convert(weights, f32);

@@ -138,7 +138,7 @@ TEST(SyntheticModels, AreRefusedBeforeTheirWeightsAreWritten) {
         .err;
   };
   EXPECT_THAT(refusal(R"("hidden_size": 192)", ""), HasSubstr("give --group-size 64"));
-  EXPECT_THAT(refusal("", "--weight-format int8 --group-size 32"), HasSubstr("for int4 and nf4"));
+  EXPECT_THAT(refusal("", "--weight-format int8 --group-size 32"), HasSubstr("for int4, nf4 and mxfp4"));
   EXPECT_THAT(refusal(R"("model_type": "mixtral", "num_local_experts": 4096, "intermediate_size": 262144,
       "hidden_size": 4096)",
                       ""),

@@ -83,7 +83,7 @@ CLI::Option* add_synthetic_options(CLI::App& command, cli::SyntheticSettings& se
                                               "given: a Hugging Face config.json, its folder, or " +
                                                   join(models::preset_names()));
   for (CLI::Option* option :
-       {command.add_option("--weight-format", settings.weight_format, "int4, nf4, int8, fp16 or fp32")
+       {command.add_option("--weight-format", settings.weight_format, "int4, nf4, mxfp4, int8, fp16 or fp32")
             ->capture_default_str(),
         command.add_flag("--sym", settings.symmetric, "No zero points"),
         command.add_option("--group-size", settings.group_size,

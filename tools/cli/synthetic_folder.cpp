@@ -15,14 +15,16 @@ namespace fs = std::filesystem;
 using models::WeightFormat;
 
 constexpr const char* model_files[] = {"openvino_model.xml", "openvino_model.bin"};
+constexpr std::int64_t mxfp4_group = 32;
 
 WeightFormat parse_weight_format(const std::string& name) {
   if (name == "int4") return WeightFormat::int4;
   if (name == "nf4") return WeightFormat::nf4;
+  if (name == "mxfp4") return WeightFormat::mxfp4;
   if (name == "int8") return WeightFormat::int8;
   if (name == "fp16" || name == "f16") return WeightFormat::f16;
   if (name == "fp32" || name == "f32") return WeightFormat::f32;
-  fail("--weight-format must be int4, nf4, int8, fp16 or fp32, not '{}'", name);
+  fail("--weight-format must be int4, nf4, mxfp4, int8, fp16 or fp32, not '{}'", name);
 }
 
 models::Architecture architecture_of(const SyntheticSettings& given) {
@@ -30,13 +32,15 @@ models::Architecture architecture_of(const SyntheticSettings& given) {
   a.weight_format = parse_weight_format(given.weight_format);
   a.symmetric = given.symmetric;
   a.all_layers = given.all_layers;
-  a.group = given.group_size.value_or(a.group);
+  const bool is_mxfp4 = a.weight_format == WeightFormat::mxfp4;
+  a.group = given.group_size.value_or(is_mxfp4 ? mxfp4_group : a.group);
+  if (is_mxfp4 && a.group != mxfp4_group) fail("mxfp4 has groups of {}, not {}", mxfp4_group, a.group);
   a.ratio = given.ratio.value_or(a.ratio);
   if (a.group < 1 && a.group != -1) fail("--group-size must be positive, or -1 for one group a row, not {}", a.group);
   if (!(a.ratio >= 0 && a.ratio <= 1)) fail("--ratio must be from 0 to 1, not {}", a.ratio);
-  const bool four_bits = a.weight_format == WeightFormat::int4 || a.weight_format == WeightFormat::nf4;
+  const bool four_bits = a.weight_format == WeightFormat::int4 || a.weight_format == WeightFormat::nf4 || is_mxfp4;
   if (!four_bits && (given.group_size.value_or(-1) != -1 || a.ratio != 1 || a.all_layers))
-    fail("--group-size, --ratio and --all-layers are for int4 and nf4, not {}", given.weight_format);
+    fail("--group-size, --ratio and --all-layers are for int4, nf4 and mxfp4, not {}", given.weight_format);
   if (a.symmetric && a.weight_format != WeightFormat::int4 && a.weight_format != WeightFormat::int8)
     fail("--sym is for int4 and int8, not {}", given.weight_format);
   if (given.layers > a.layers) fail("--layers is {}, but the model has only {}", *given.layers, a.layers);

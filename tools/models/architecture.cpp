@@ -36,7 +36,19 @@ constexpr Entry families[] = {
       "head_dim": 128, "sliding_window": 4096)"},
     {"qwen3_moe", R"("vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
       "num_key_value_heads": 4, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
-      "sliding_window": 4096)"}};
+      "sliding_window": 4096)"},
+    {"qwen2_moe", R"("vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
+      "num_attention_heads": 16, "num_key_value_heads": 16, "num_experts": 60, "num_experts_per_tok": 4,
+      "moe_intermediate_size": 1408, "shared_expert_intermediate_size": 5632, "sliding_window": 4096)"},
+    {"gpt_oss", R"("vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36,
+      "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "num_local_experts": 128,
+      "num_experts_per_tok": 4, "sliding_window": 128, "sliding_window_pattern": 2, "rms_norm_eps": 1e-5,
+      "rope_theta": 1.5e5)"},
+    {"granitemoe", R"("vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32,
+      "num_local_experts": 8, "num_experts_per_tok": 2, "attention_multiplier": 1)"},
+    {"gemma3", R"("vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+      "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
+      "sliding_window": 4096, "sliding_window_pattern": 6, "tie_word_embeddings": true, "rope_theta": 1e6)"}};
 
 /// Model types whose text decoder is that of a family.
 constexpr std::pair<std::string_view, std::string_view> relatives[] = {{"ministral", "mistral"},
@@ -46,6 +58,8 @@ constexpr std::pair<std::string_view, std::string_view> relatives[] = {{"ministr
                                                                        {"qwen3_vl_moe", "qwen3_moe"}};
 
 constexpr Entry presets[] = {
+    {"gpt-oss-20b", R"("model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32, "rope_scaling": {
+      "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096})"},
     {"llama-3-8b", R"("model_type": "llama", "vocab_size": 128256, "intermediate_size": 14336, "num_key_value_heads": 8,
       "rms_norm_eps": 1e-5, "rope_theta": 5e5)"},
     {"llama-3.2-1b", R"("model_type": "llama", "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192,
@@ -197,14 +211,16 @@ Rotation read_rotation(const Fields& config, std::int64_t head_dim) {
 
 void read_window(Architecture& a, const Fields& config, std::string_view family) {
   const bool qwen = family.starts_with("qwen");
-  if (family == "llama" || (qwen && !config.flag("use_sliding_window"))) return;
+  if (family == "llama" || family == "granitemoe" || (qwen && !config.flag("use_sliding_window"))) return;
   a.window = config.size_or(0, "sliding_window", longest_text, 0);
   const Json types = config.list("layer_types");
   if (!types.empty() && std::ssize(types) < a.layers)
     fail("'layer_types' has {} entries for {} layers", types.size(), a.layers);
   const std::int64_t first = qwen && a.experts == 0 ? config.size_or(28, "max_window_layers", longest_text, 0) : 0;
+  const std::int64_t period = config.size_or(most_layers + 1, "sliding_window_pattern", most_layers);
   for (std::int64_t layer = 0; layer < a.layers; ++layer) {
-    const Json type = types.empty() ? Json(layer < first ? "full_attention" : "sliding_attention") : types[layer];
+    const bool is_full = layer < first || (layer + 1) % period == 0;
+    const Json type = types.empty() ? Json(is_full ? "full_attention" : "sliding_attention") : types[layer];
     if (type != "full_attention" && type != "sliding_attention")
       refuse("layer_types", type, "full_attention or sliding_attention");
     if (type == "full_attention") a.full_attention_layers.insert(layer);
@@ -212,10 +228,14 @@ void read_window(Architecture& a, const Fields& config, std::string_view family)
 }
 
 void read_experts(Architecture& a, const Fields& config, std::string_view family) {
-  if (family != "mixtral" && family != "qwen3_moe") return;
+  if (family != "mixtral" && family != "gpt_oss" && !family.ends_with("moe")) return;
   a.experts = config.size(config.has("num_local_experts") ? "num_local_experts" : "num_experts", most_experts);
   a.experts_per_token = config.size("num_experts_per_tok", a.experts);
-  if (family == "mixtral") return;
+  if (family == "gpt_oss") a.expert_spelling = ExpertSpelling::gpt_oss;
+  if (family == "granitemoe") a.expert_spelling = ExpertSpelling::sorted;
+  if (!family.starts_with("qwen")) return;
+  if (family == "qwen2_moe")
+    a.shared_intermediate = config.size("shared_expert_intermediate_size", widest_intermediate);
   a.dense_intermediate = std::exchange(a.intermediate, config.size("moe_intermediate_size", widest_intermediate));
   a.normalised_routing = config.flag("norm_topk_prob");
   const std::int64_t step = config.size_or(1, "decoder_sparse_step", most_layers);
@@ -224,6 +244,26 @@ void read_experts(Architecture& a, const Fields& config, std::string_view family
     if ((layer + 1) % step != 0 || std::find(dense.begin(), dense.end(), layer) != dense.end())
       a.dense_layers.insert(layer);
   }
+}
+
+/// Gemma 3 has one rotation for the layers with a window and one for the others.
+void read_gemma(Architecture& a, Json all) {
+  a.gelu = a.post_norms = a.qk_norm = true;
+  const Fields config(all);
+  a.embedding_factor = std::sqrt(a.hidden);
+  a.score_factor = 1 / std::sqrt(config.positive("query_pre_attn_scalar"));
+  const Fields by_type(config.object("rope_parameters"));
+  if (by_type.has("full_attention")) all["rope_parameters"] = by_type.object("full_attention");
+  a.rotation = read_rotation(Fields(all), a.head_dim);
+  const Json local{{"rope_theta", config.positive_or(1e4, "rope_local_base_freq")},
+                   {"rope_parameters", by_type.object("sliding_attention")}};
+  a.window_rotation = read_rotation(Fields(local), a.head_dim);
+}
+
+void read_granite(Architecture& a, const Fields& config) {
+  a.embedding_factor = config.positive_or(1, "embedding_multiplier");
+  a.residual_factor = config.positive_or(1, "residual_multiplier");
+  a.score_factor = config.positive("attention_multiplier");
 }
 
 const Entry& find_family(const Fields& config) {
@@ -250,11 +290,11 @@ Architecture read_config(const Json& given, bool needs_sizes) {
   }
   const Entry& family = find_family(Fields(given));
   Json all = members_of(family);
-  all["num_attention_heads"] = 32;
+  all.emplace("num_attention_heads", 32);
   for (const char* key : {"vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads"}) {
     if (needs_sizes) all.erase(key);
   }
-  if (needs_sizes) all.erase(family.name == "qwen3_moe" ? "moe_intermediate_size" : "intermediate_size");
+  if (needs_sizes) all.erase(all.contains("moe_intermediate_size") ? "moe_intermediate_size" : "intermediate_size");
   all.update(given);
   const Fields config(all);
   if (const std::string activation = config.text("hidden_act", "silu"); activation != "silu" && activation != "swish")
@@ -273,14 +313,20 @@ Architecture read_config(const Json& given, bool needs_sizes) {
   if (a.head_dim < 2 || a.head_dim > widest_head)
     fail("a head must have 2 to {} elements, not {}", widest_head, a.head_dim);
   a.qk_norm = family.name.starts_with("qwen3");
-  a.o_bias = (a.qk_norm || family.name == "llama") && config.flag("attention_bias");
-  a.qkv_bias = a.o_bias || family.name == "qwen2";
+  a.sinks = family.name == "gpt_oss";
+  a.o_bias = a.sinks || ((a.qk_norm || family.name == "llama") && config.flag("attention_bias"));
+  a.qkv_bias = a.o_bias || family.name.starts_with("qwen2");
   a.mlp_bias = family.name == "llama" && config.flag("mlp_bias");
   a.merged_projections = family.name == "phi3";
   a.tied_embeddings = config.flag("tie_word_embeddings");
   a.epsilon = config.positive_or(1e-6, "rms_norm_eps");
   a.rotation = read_rotation(config, a.head_dim);
+  a.rotation.by_halves = family.name == "gpt_oss";
+  if (family.name == "gemma3") read_gemma(a, all);
+  if (family.name == "granitemoe") read_granite(a, config);
   if (a.rotation.width == a.head_dim) a.rotation.width = 0;
+  // The exporter's own preset for it has these too, since 128 does not divide its width.
+  if (family.name == "gpt_oss") a.group = 32;
   read_experts(a, config, family.name);
   read_window(a, config, family.name);
   return a;

@@ -1,13 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 namespace nibble::models {
 
-enum class WeightFormat : std::uint8_t { int4, nf4, int8, f16, f32 };
+enum class WeightFormat : std::uint8_t { int4, nf4, int8, f16, f32, mxfp4 };
+
+/// How an export spells a mixture of experts.
+enum class ExpertSpelling : std::uint8_t {
+  dense,    ///< Every expert for every token, weighted by the top k of a softmax.
+  gpt_oss,  ///< The same with biases, a clamped gate that alternates with up, and the softmax of the top k.
+  sorted,   ///< Granite's: the rows sorted by expert, and a matrix for each slice of them.
+};
 
 /// RoPE: pair i of a head turns by its position times theta^(-2i / width) / stretch[i].
 struct Rotation {
@@ -21,6 +29,8 @@ struct Rotation {
   std::int64_t short_length = 0;
   /// A factor on the cosines and sines.
   double gain = 1;
+  /// The tables are half as wide, and each half of a head is computed on its own.
+  bool by_halves = false;
 };
 
 /// A decoder-only language model, and how its weights are stored.
@@ -52,6 +62,18 @@ struct Architecture {
   std::set<std::int64_t> full_attention_layers = {};
   double epsilon = 1e-6;
   Rotation rotation = {};
+
+  ExpertSpelling expert_spelling = ExpertSpelling::dense;
+  /// Of an expert that every token takes, with a gate of its own; 0 for none.
+  std::int64_t shared_intermediate = 0;
+  bool sinks = false;
+  /// Of attention's scores; 0 for none. With one, attention is spelled out in products and a softmax.
+  double soft_cap = 0;
+  /// Granite's factors on the embedding and on what a block adds. The scores' is 1 / sqrt(head_dim) if it is 0.
+  double embedding_factor = 1, residual_factor = 1, score_factor = 0;
+  /// Gemma has GeGLU, a norm after each block too, and another rotation in the layers with a window.
+  bool gelu = false, post_norms = false;
+  std::optional<Rotation> window_rotation = {};
 };
 
 std::vector<std::string> preset_names();

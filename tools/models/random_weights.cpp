@@ -26,6 +26,8 @@ Port RandomWeights::codes(DataType type, const Shape& shape) {
     Random own = start;
     own.skip(number * byte_size(type, {IrBuilder::piece_size}));
     own.fill({piece.data(), piece.get_byte_size()});
+    // Without the top bit of its fraction no f8e4m3 is NaN.
+    for (std::size_t i = 0; type == f8e4m3 && i < piece.get_size(); ++i) piece.data()[i] &= std::byte{0xfb};
   });
 }
 
@@ -57,17 +59,20 @@ Port RandomWeights::stored(const Shape& rows, std::int64_t k, double gain, bool 
   DataType type = a_.symmetric && a_.weight_format == WeightFormat::int8 ? i8 : u8;
   if (four_bits && a_.weight_format == WeightFormat::int4) type = a_.symmetric ? i4 : u4;
   if (four_bits && a_.weight_format == WeightFormat::nf4) type = nf4;
-  const bool grouped = bit_width(type) == 4 && a_.group > 0;
+  const bool is_mx = a_.weight_format == WeightFormat::mxfp4;
+  if (is_mx) type = four_bits ? f4e2m1 : f8e4m3;
+  const bool grouped = (bit_width(type) == 4 || is_mx) && a_.group > 0;
   if (grouped && k % a_.group != 0)
     fail("groups of {} do not divide a matrix's {} columns: give --group-size {}, or -1 for one group a row", a_.group,
          k, std::gcd(k, a_.group));
   const Shape table = grouped ? shaped({k / a_.group, 1}) : shaped({1});
 
   Port w = ir_.convert(codes(type, grouped ? shaped({k / a_.group, a_.group}) : shaped({k})), f16);
-  const double middle = type == nf4 ? 1 : 1 << (bit_width(type) - 1);
+  const double middle = type == nf4 ? 1 : type == f4e2m1 ? 5 : is_mx ? 140 : 1 << (bit_width(type) - 1);
   if (type == u4 || type == u8) w = ir_.op("Subtract", {w, ir_.convert(uniform(type, table, middle - 1, middle), f16)});
   const double scale = bound / middle;
-  w = ir_.op("Multiply", {w, uniform(f16, table, 0.7 * scale, 1.3 * scale)});
+  const Port scales = uniform(is_mx ? f8e8m0 : f16, table, 0.7 * scale, 1.3 * scale);
+  w = ir_.op("Multiply", {w, is_mx ? ir_.convert(scales, f16) : scales});
   if (grouped) w = ir_.op("Reshape", {w, ir_.integers(shaped({k}))}, {{"special_zero", "false"}});
   return ir_.convert(w, f32);
 }

@@ -102,7 +102,7 @@ Problem problem_of(Attention& a, const std::vector<graph::Step::Sequence>& seque
                         : Attention::Strides{0, count * tokens * dim, tokens * dim, dim};
   };
   g.scale = static_cast<float>(1 / std::sqrt(a.head_dim));
-  g.q = heads(q_input, a.heads, queries, a.head_dim, 3 / magnitude);
+  g.q = heads(q_input, a.heads, queries, a.head_dim + a.gate_offset.value_or(0), 3 / magnitude);
   g.k = heads(k_input, a.kv_heads, new_keys, a.head_dim, magnitude);
   g.v = heads(v_input, a.kv_heads, new_keys, a.value_dim, magnitude);
   g.output = {0, queries * a.heads * a.value_dim, a.value_dim, a.heads * a.value_dim};
@@ -120,6 +120,8 @@ Problem problem_of(Attention& a, const std::vector<graph::Step::Sequence>& seque
     in[input] = random.tensor(DataType::f32, {a.batch, queries, a.rotary_dim});
   for (const auto input : {q_gamma_input, k_gamma_input})
     in[input] = random.tensor(DataType::f32, {a.head_dim}, 0.5, 1.5);
+  // From one that changes nothing to one that outweighs hundreds of keys.
+  if (a.sinks) in[sinks_input] = random.tensor(DataType::f32, {a.heads}, -2, 8);
 
   Problem problem{[a](const selector::Context& context) { return selector::select(a, context); },
                   in,

@@ -50,13 +50,13 @@ Vector AttentionReference::prepared(Attention::Input input, std::int64_t batch, 
   Vector x;
   for (std::int64_t d = 0; d < (input == v_input ? a_.value_dim : a_.head_dim); ++d)
     x.push_back(at(input, offset(input == q_input ? g.q : input == k_input ? g.k : g.v, batch, head, token) + d));
-  if (input == v_input) return x;
-  if (const auto epsilon = input == q_input ? a_.q_epsilon : a_.k_epsilon) {
+  if (const auto epsilon = input == q_input ? a_.q_epsilon : input == k_input ? a_.k_epsilon : a_.v_epsilon) {
     const double root =
         std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / static_cast<double>(x.size()) + *epsilon);
     for (std::size_t d = 0; d < x.size(); ++d)
-      x[d] *= in_[input == q_input ? q_gamma_input : k_gamma_input].get_float(d) / root;
+      x[d] *= (input == v_input ? 1 : in_[input == q_input ? q_gamma_input : k_gamma_input].get_float(d)) / root;
   }
+  if (input == v_input) return x;
   Vector rotated = x;
   const auto half = static_cast<std::size_t>(a_.rotary_dim / 2);
   for (std::size_t d = 0; d < 2 * half; ++d) {
@@ -94,7 +94,7 @@ Vector AttentionReference::output(std::int64_t row, std::int64_t head) const {
   const std::int64_t position = sequence.past + row - sequence.first_row;
   const Vector query = prepared(q_input, row / g.queries, head, row % g.queries);
   std::vector<std::pair<std::int64_t, double>> scores;
-  double top = -std::numeric_limits<double>::infinity();
+  double top = a_.sinks ? at(sinks_input, head) : -std::numeric_limits<double>::infinity();
   for (std::int64_t key = 0; key < sequence.keys; ++key) {
     const double entry =
         a_.mask_type ? at(mask_input, offset(g.mask, row / g.queries, head, row % g.queries) + key) : 0;
@@ -104,17 +104,21 @@ Vector AttentionReference::output(std::int64_t row, std::int64_t head) const {
       continue;
     }
     const Vector k = key_or_value(false, sequence, kv_head, key);
-    scores.emplace_back(key, std::inner_product(k.begin(), k.end(), query.begin(), 0.0) * g.scale +
-                                 (a_.mask_type == DataType::f32 ? entry : 0));
+    double score = std::inner_product(k.begin(), k.end(), query.begin(), 0.0) * g.scale;
+    if (a_.soft_cap > 0) score = a_.soft_cap * std::tanh(score / a_.soft_cap);
+    scores.emplace_back(key, score + (a_.mask_type == DataType::f32 ? entry : 0));
     top = std::max(top, scores.back().second);
   }
-  double total = 0;
+  double total = a_.sinks ? std::exp(at(sinks_input, head) - top) : 0;
   for (auto& [key, score] : scores) total += score = std::exp(score - top);
   Vector result(static_cast<std::size_t>(a_.value_dim));
   for (const auto& [key, weight] : scores) {
     const Vector v = key_or_value(true, sequence, kv_head, key);
     for (std::size_t d = 0; d < v.size(); ++d) result[d] += weight / total * v[d];
   }
+  const std::int64_t first = offset(g.q, row / g.queries, head, row % g.queries);
+  for (std::size_t d = 0; a_.gate_offset && d < result.size(); ++d)
+    result[d] /= 1 + std::exp(-at(q_input, first + *a_.gate_offset + static_cast<std::int64_t>(d)));
   return result;
 }
 

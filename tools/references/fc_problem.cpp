@@ -29,11 +29,10 @@ double expected_output(const selector::FullyConnected& fc, std::int64_t routed, 
       squares += x * x;
     }
     if (fc.prologue.norm_epsilon) sum /= std::sqrt(squares / static_cast<double>(format.k) + *fc.prologue.norm_epsilon);
-    return sum + (fc.epilogue.bias ? at(in[bias_input], n) : 0);
+    return sum + (fc.epilogue.bias ? at(in[bias_input], expert * format.n + n) : 0);
   };
-  double value = product(fc.epilogue.gated ? 2 * column : column);
-  if (fc.epilogue.activation != nullptr) value = fc.epilogue.activation->on_floats(value, 0, 0);
-  if (fc.epilogue.gated) value *= product(2 * column + 1);
+  const double value = fc.epilogue.gated ? activated(fc.epilogue, product(2 * column), product(2 * column + 1))
+                                         : activated(fc.epilogue, product(column));
   return value + (fc.epilogue.residual
                       ? at(in[residual_input], row * (fc.epilogue.gated ? format.n / 2 : format.n) + column)
                       : 0);
@@ -41,20 +40,31 @@ double expected_output(const selector::FullyConnected& fc, std::int64_t routed, 
 
 }  // namespace
 
+double activated(const selector::Epilogue& epilogue, double sum, double up) {
+  const auto activate = [&](double x) {
+    return epilogue.activation != nullptr ? epilogue.activation->on_floats(x, 0, 0) : x;
+  };
+  if (!epilogue.clamp) return activate(sum) * up;
+  const double limit = epilogue.clamp->limit;
+  const double slope = epilogue.clamp->slope;
+  return activate(slope * std::min(sum, limit)) / slope * (std::clamp(up, -limit, limit) + epilogue.clamp->offset);
+}
+
 graph::Weights random_weights(const selector::WeightsFormat& format, std::uint64_t seed) {
   models::Random random(seed);
   const std::int64_t rows = std::max<std::int64_t>(format.experts, 1) * format.n;
   const double size = 2 / std::sqrt(format.k);
   const auto table = [&](const Tensor& values) { return graph::Table{values, format.groups(), 1, format.group}; };
   const Shape shape{rows, format.k};
-  graph::WeightRows part{
-      {format.scale_type ? random.codes(format.type, shape) : random.tensor(format.type, shape, -size, size), format.k,
-       1, 1},
-      {},
-      {},
-      0,
-      format.n,
-      format.n};
+  graph::WeightRows part{{format.type == DataType::f8e4m3 ? random.tensor(format.type, shape, -448, 448)
+                          : format.scale_type             ? random.codes(format.type, shape)
+                                                          : random.tensor(format.type, shape, -size, size),
+                          format.k, 1, 1},
+                         {},
+                         {},
+                         0,
+                         format.n,
+                         format.n};
   const double codes = format.type == DataType::nf4 ? 2 : std::ldexp(1, bit_width(format.type));
   if (format.scale_type)
     part.scales = table(random.tensor(*format.scale_type, {rows, format.groups()}, size / codes, 3 * size / codes));
@@ -105,7 +115,8 @@ Problem product_problem(selector::FullyConnected fc, std::int64_t routed, std::i
   in[x_input] =
       random.tensor(DataType::f32, {routed > 0 ? fc.rows / routed : fc.rows, format.k}, -magnitude, magnitude);
   if (fc.prologue.norm_epsilon) in[gamma_input] = random.tensor(DataType::f32, {format.k}, 0.5, 1.5);
-  if (fc.epilogue.bias) in[bias_input] = random.tensor(DataType::f32, {format.n});
+  if (fc.epilogue.bias)
+    in[bias_input] = random.tensor(DataType::f32, {std::max<std::int64_t>(format.experts, 1) * format.n});
   if (fc.epilogue.residual) in[residual_input] = random.tensor(DataType::f32, {fc.rows, width});
   if (routed > 0) in[experts_input] = random_experts(random, fc.rows, format.experts, top_k);
   const graph::Weights weights = random_weights(format, seed + 1);

@@ -48,6 +48,8 @@ std::vector<std::int64_t> sample_positions(std::int64_t count, std::int64_t most
 
 graph::Weights random_weights(const selector::WeightsFormat& format, std::uint64_t seed);
 double weight_at(const graph::Weights& weights, std::int64_t row, std::int64_t column);
+/// The output of a sum, or of a gate and its `up`, after the bias and before the residual.
+double activated(const selector::Epilogue& epilogue, double sum, double up = 1);
 
 /// `magnitude` is that of the activations.
 Problem fc_problem(const selector::FullyConnected& fc, double magnitude = 1, std::uint64_t seed = 7);

@@ -130,7 +130,10 @@ Value RegionBuilder::add(Decoder::Params params, std::vector<Value> inputs, Tens
 Value RegionBuilder::multiply(const Value& x, FullyConnected fc, const Value& residual, const Value& experts) {
   const graph::Weights weights = random_weights(fc.weights, random_.bits() >> 32);
   const Value gamma = fc.prologue.norm_epsilon ? constant(fc.weights.k) : Value{};
-  const Value bias = fc.epilogue.bias ? of_model(random_.tensor(DataType::f32, {fc.weights.n})) : Value{};
+  const Value bias =
+      fc.epilogue.bias
+          ? of_model(random_.tensor(DataType::f32, {std::max<std::int64_t>(fc.weights.experts, 1) * fc.weights.n}))
+          : Value{};
   fc.epilogue.residual = bool(residual);
   const std::vector<std::int64_t> chosen =
       experts ? experts.rows.to_integers() : std::vector<std::int64_t>(static_cast<std::size_t>(fc.rows));
@@ -138,13 +141,12 @@ Value RegionBuilder::multiply(const Value& x, FullyConnected fc, const Value& re
   Numbers sums = products(
       gamma ? normalised(x.rows.to_floats(), gamma.rows.to_floats(), *fc.prologue.norm_epsilon) : x.rows.to_floats(),
       weights, chosen);
-  add_to(sums, bias.rows);
+  const auto n = static_cast<std::size_t>(fc.weights.n);
+  for (std::size_t i = 0; bias && i < sums.size(); ++i)
+    sums[i] += bias.rows.get_float(static_cast<std::size_t>(chosen[i / n]) * n + i % n);
   Numbers y;
-  for (std::size_t i = 0; i < sums.size(); i += fc.epilogue.gated ? 2 : 1) {
-    const double active =
-        fc.epilogue.activation != nullptr ? fc.epilogue.activation->on_floats(sums[i], 0, 0) : sums[i];
-    y.push_back(fc.epilogue.gated ? active * sums[i + 1] : active);
-  }
+  for (std::size_t i = 0; i < sums.size(); i += fc.epilogue.gated ? 2 : 1)
+    y.push_back(activated(fc.epilogue, sums[i], fc.epilogue.gated ? sums[i + 1] : 1));
   add_to(y, residual.rows);
 
   problem_.weights.emplace(problem_.inputs.size() + FullyConnected::weights_input, weights);
@@ -206,7 +208,7 @@ Value RegionBuilder::eltwise(const std::vector<selector::Step>& steps, const std
   selector::Eltwise params{std::vector(operands.size(), DataType::f32), {}, steps, {region_.rows, 1}};
   for (const Value& operand : operands) {
     params.shapes.push_back(operand.rows.get_shape());
-    params.shape[1] = std::max(params.shape[1], operand.width());
+    params.shape = {std::max(params.shape[0], operand.rows.get_shape()[0]), std::max(params.shape[1], operand.width())};
   }
   Numbers y;
   for (std::int64_t i = 0; i < element_count(params.shape); ++i) {

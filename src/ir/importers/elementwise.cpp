@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/elements.hpp"
 #include "kernel_selector/eltwise/operations.hpp"
 #include "src/ir/formula.hpp"
 #include "src/ir/importers/families.hpp"
@@ -21,7 +22,9 @@ auto elementwise(Pick pick) {
 }
 
 Values convert(Layer& layer) {
-  return {layer.convert(layer.inputs[0], layer.declared_type = layer.type("destination_type"))};
+  const DataType type = layer.declared_type = layer.type("destination_type");
+  if (is_packed(type)) fail("a tensor of {} can only be a constant", to_string(type));
+  return {layer.convert(layer.inputs[0], type)};
 }
 
 Values swish(Layer& layer) {

@@ -38,7 +38,16 @@ Value additive_mask(Layer& layer, Value q, Value k, Value mask, bool causal) {
   return layer.add(Broadcast(Broadcast::Mode::bidirectional), {addend, layer.add(shape, {q, k})});
 }
 
-/// A sink is one more key, which is zero like its value, and whose score comes from the mask.
+/// Whether the sinks are one number for each head, which the kernels take as they are.
+bool has_a_sink_a_head(const Values& inputs, Value sink) {
+  const auto heads_of = [](Value value) { return rank_of(value) < 3 ? dynamic : value->shape->rbegin()[2]; };
+  const std::int64_t heads = heads_of(sink);
+  return heads > 0 && element_count(*sink->shape) == heads && sink.type() == DataType::f32 &&
+         rank_of(sink) <= rank_of(inputs[0]) && heads_of(inputs[0]) == heads &&
+         (heads > 1 || (heads_of(inputs[1]) == 1 && heads_of(inputs[2]) == 1));
+}
+
+/// Any other sink is one more key, which is zero like its value, and whose score comes from the mask.
 void add_sink(Layer& layer, Values& inputs, Value sink, bool causal) {
   Value& mask = inputs[Attention::mask_input];
   mask = additive_mask(layer, inputs[0], inputs[1], mask, causal);
@@ -67,9 +76,14 @@ Values attention(Layer& layer) {
   // A scalar in the mask's place means that there is none.
   Value& mask = inputs[Attention::mask_input];
   if (mask && mask->shape && mask->shape->empty()) mask = {};
-  const bool has_sink = layer.inputs.size() > 5;
-  if (has_sink) add_sink(layer, inputs, layer.inputs[5], layer.flag("causal", false));
-  return {layer.add(Attention(layer.flag("causal", false) && !has_sink), inputs)};
+  bool causal = layer.flag("causal", false);
+  if (const Value sink = layer.inputs.size() > 5 ? layer.inputs[5] : Value{}; sink && has_a_sink_a_head(inputs, sink)) {
+    inputs.resize(Attention::sinks_input);
+    inputs.push_back(sink);
+  } else if (sink) {
+    add_sink(layer, inputs, sink, std::exchange(causal, false));
+  }
+  return {layer.add(Attention(causal), inputs)};
 }
 
 /// A tensor with a letter for each axis. The axes of an ellipsis get the characters from 1 on, counted from its end.
