@@ -8,6 +8,7 @@
 #include "graph/exec/host_constants.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/exec/upload_weights.hpp"
+#include "graph/passes/expanded_weights.hpp"
 #include "graph/passes/layers.hpp"
 #include "graph/passes/page_kv_caches.hpp"
 #include "graph/passes/passes.hpp"
@@ -197,6 +198,7 @@ selector::Selection Program::select(const Node& node, Operands in, const Shape& 
 }
 
 void Program::load(const ocl::Runtimes& runtimes) {
+  if (!graph_.expanded_weights.empty()) fmt::print(stderr, "nibble: {}\n", expansion_warning(graph_.expanded_weights));
   runtimes_ = runtimes;
   constants_.resize(nodes_.size());
   for (std::size_t part = 0; part < parts(); ++part) load(part);

@@ -81,6 +81,28 @@ TEST(Weights, Mxfp4HasItsSixteenValuesAndScalesOfAnySize) {
   }
 }
 
+TEST(Weights, NoneAreExpandedWithoutAWarning) {
+  // Too many for constant folding, so that the device expands them.
+  const Shape shape{4100, 4096};
+  const Tensor codes = Random(1).codes(f4e2m1, shape);
+  const fs::path path = write_model([&](IrBuilder& ir) {
+    const Port table = ir.op("Abs", {ir.convert(ir.named(ir.constant(codes), "table"), f32)});
+    return std::vector{ir.op("Gather", {table, ir.parameter("ids", i32, "1"), ir.scalar(0, i64)})};
+  });
+  const std::string named = "'table' (f4e2m1 [4100,4096]) from 8.4 MB to 67.2 MB";
+  testing::internal::CaptureStderr();
+  const Floats row = infer(path, {integers({1}, {4099}, i32)}).to_floats();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("compressed weights are expanded to f32: " + named));
+  for (std::size_t i = 0; i < 64; ++i) EXPECT_EQ(row[i], std::abs(codes.get_float(4099 * 4096 + i)));
+  EXPECT_THAT(Core().explain(path).summary.slow_paths,
+              testing::Contains(testing::Field(&SlowPath::what, HasSubstr(named))));
+
+  testing::internal::CaptureStderr();
+  Core().compile_model(fc_model(Random(1).codes(u4, {300, 2, 32}), Random(2).codes(u4, {300, 2, 1}),
+                                filled({300, 2, 1}, 1, f16), {300, 64}));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
 TEST(Weights, TheTailOfKCounts) {
   for (const std::int64_t k : {63, 130}) {
     Tensor x = filled({1, k}, 1);
