@@ -155,9 +155,13 @@ std::string parts_text(const Explanation& explanation) {
   std::int64_t first = 1;
   for (std::size_t i = 0; i < explanation.summary.parts.size(); ++i) {
     const PartSummary& part = explanation.summary.parts[i];
-    std::string line = fmt::format("{} has {}, with {} of weights", part.device,
-                                   part.layers == 1 ? fmt::format("layer {}", first)
-                                                    : fmt::format("layers {} to {}", first, first + part.layers - 1),
+    const bool has_head = !explanation.batching.empty() && i + 1 == explanation.summary.parts.size();
+    const std::int64_t last = first + part.layers - (has_head ? 2 : 1);
+    std::vector<std::string> held;
+    if (last >= first)
+      held.push_back(last == first ? fmt::format("layer {}", first) : fmt::format("layers {} to {}", first, last));
+    if (has_head) held.emplace_back("the head");
+    std::string line = fmt::format("{} has {}, with {} of weights", part.device, join(held, " and "),
                                    size_text(static_cast<double>(part.weight_bytes)));
     if (part.kv_bytes_per_token > 0)
       line += fmt::format(" and {} of KV cache a token", size_text(static_cast<double>(part.kv_bytes_per_token)));

@@ -85,9 +85,10 @@ LogitsCheck::Run LogitsCheck::record(const CompiledModel& model, std::int64_t pr
     const bool stacked = task.choice && task.choice->selection.stacked;
     if (task.node->as<graph::ExpertRouting>() != nullptr) {
       run.experts.push_back(stacked ? in_region.emplace_back(DataType::i32, task.shape)
-                                    : read_output(network.stream(), task, 1));
+                                    : read_output(network.stream(task.node->part), task, 1));
     }
-    if (stacked && !task.commands.empty()) read_trace(network.stream(), task, std::exchange(in_region, {}));
+    if (stacked && !task.commands.empty())
+      read_trace(network.stream(task.node->part), task, std::exchange(in_region, {}));
   });
   run.logits = forced_logits(request, run.tokens, prompt, chunk_);
   return run;
@@ -101,10 +102,10 @@ Report LogitsCheck::compare(const Run& run, const CompiledModel& unfused, std::s
   graph::Network& network = request.impl().network;
   network.observe([&](const Task& task) {
     if (experts.empty() || !gives_router_scores(*task.node) || task.shape[0] != experts[0].get_shape()[0]) return;
-    const Tensor scores = read_output(network.stream(), task, 0);
+    const Tensor scores = read_output(network.stream(task.node->part), task, 0);
     for (std::int64_t token = 0; token < task.shape[0]; ++token, ++choices)
       settled += settle_near_tie(row_of<float>(scores, token), row_of<std::int32_t>(experts[0], token)) ? 1 : 0;
-    network.stream().upload(scores, *task.outputs[0]);
+    network.stream(task.node->part).upload(scores, *task.outputs[0]);
     experts.pop_front();
   });
   const double error = relative_error(run.logits, forced_logits(request, run.tokens, run.prompt, chunk_));
