@@ -86,7 +86,9 @@ INLINE void store_new_element(KvRow row, local const floatv* elements, int vecto
 KERNEL attention_staged(ATTENTION_ARGUMENTS) {
   local floatv queries[ROWS][KEY_VECTORS], staged[BLOCK][STAGED_VECTORS];
   local float4 weight_vectors[ROWS][BLOCK / 4 + 1];
-  local float norms[ROWS], tops[ROWS], totals[ROWS], rescales[ROWS];
+  local float norms[ROWS], rescales[ROWS];
+  // With one row, a compiler would otherwise have all items load them while one stores, which race checkers report.
+  volatile local float tops[ROWS], totals[ROWS];
 #define WEIGHT(r, j) ((local float*)weight_vectors[r])[j]
   const uint item = get_local_id(0);
   // An idle work-group runs through with nothing to do: PoCL miscompiles barriers that follow a return or lie in a

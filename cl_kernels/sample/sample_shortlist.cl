@@ -79,6 +79,8 @@ KERNEL sample_shortlist(DRAW_ARGUMENTS) {
   if (!last) return;
 
   const Tokens tokens = {row, settings, top, observe(&state->listed), list};
+  // The first item clears that count at the end.
+  barrier(CLK_GLOBAL_MEM_FENCE);
   const bool listed = tokens.count <= LIST_ROOM;
   for (int i = item; listed && i < tokens.count; i += GROUP_SIZE)
     list[i] = key_and_weight(tokens, as_float(observe(state->list + 2 * i + 1)));
