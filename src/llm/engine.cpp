@@ -4,6 +4,8 @@
 #include "graph/ocl/fork.hpp"
 #include "src/llm/request_checks.hpp"
 #include "src/llm/snapshots.hpp"
+#include "src/ranks/spread_engine.hpp"
+#include "src/ranks/team.hpp"
 
 namespace nibble {
 namespace {
@@ -36,6 +38,7 @@ Engine::Impl::Impl(InferRequest request, const EngineOptions& options, llm::Text
     : request_(std::move(request)),
       pages_(*request_.impl().pages),
       only_pages_(network().program().kv().caches.size() == network().program().graph().variables.size()),
+      split_(ranks::Team::of(network().program()) != nullptr),
       runner_(network(), std::max(checked(options).max_sequences, llm::most_drafted_rows)),
       own_cache_(cache != nullptr ? nullptr : usual_cache(network(), pages_.tables, only_pages_)),
       scheduler_(pages_.tables, cache != nullptr ? *cache : *own_cache_,
@@ -58,17 +61,21 @@ llm::Scheduler::Rules Engine::Impl::rules(const EngineOptions& options, bool sli
       .scoring_rows = std::max(scoring_bytes / logits_bytes / llm::page_tokens * llm::page_tokens, llm::page_tokens)};
 }
 
-RequestId Engine::Impl::add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed) {
+void Engine::Impl::check(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed) {
   ocl::require_own_driver();
   llm::check_request(prompt, options, feed().vocabulary());
   if (!allowed.empty()) llm::check_mask(allowed, feed().vocabulary());
   feed().given().check(options.embeddings, std::ssize(prompt));
+  if (const auto longest = pages_.longest_sequence(); longest && std::ssize(prompt) > *longest) {
+    throw OutOfMemory(fmt::format("the prompt has {} tokens, and the KV cache is bounded to {} (--kv-cache-tokens)",
+                                  prompt.size(), *longest));
+  }
+}
+
+RequestId Engine::Impl::add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed) {
+  check(prompt, options, allowed);
   auto sequence = std::make_shared<llm::Sequence>(llm::Sequence{0, options, {prompt.begin(), prompt.end()}});
   if (const auto longest = pages_.longest_sequence()) {
-    if (sequence->prompt_size > *longest) {
-      throw OutOfMemory(fmt::format("the prompt has {} tokens, and the KV cache is bounded to {} (--kv-cache-tokens)",
-                                    prompt.size(), *longest));
-    }
     // The last token needs no room.
     sequence->options.max_new_tokens = std::min(options.max_new_tokens, *longest - sequence->prompt_size + 1);
   }
@@ -169,11 +176,12 @@ void Engine::Impl::queue_draws() {
 void Engine::Impl::advance() {
   if (!queued_.empty() && queued_.front().draws_later) queue_draws();
   if (queued_.empty()) queue_step();
-  if (queued_.empty() && scheduler_.all_lack_masks() && await_orders(Clock::now() + idle_wait)) queue_step();
+  if (queued_.empty() && !split_ && scheduler_.all_lack_masks() && await_orders(Clock::now() + idle_wait)) queue_step();
   if (queued_.empty()) return;
   // Behind a chunk of a prompt nothing is queued: it is long, and whatever arrives meanwhile would wait for two.
   // Behind drafts nothing can be, since it is not known where the texts go on.
-  if (only_pages_ && std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws) && !queued_[0].has_drafts())
+  if (only_pages_ && !split_ && std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws) &&
+      !queued_[0].has_drafts())
     queue_step();
   const llm::Batch batch = std::move(queued_.front());
   queued_.pop_front();
@@ -221,22 +229,30 @@ EngineStatistics Engine::Impl::statistics() const {
   return statistics;
 }
 
-Engine::Engine(const CompiledModel& model, const EngineOptions& options)
-    : impl_(std::make_shared<Impl>(model.create_infer_request(), options)) {}
-
-RequestId Engine::add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed) {
-  return impl_->add(prompt, options, allowed);
+Engine::Engine(const CompiledModel& model, const EngineOptions& options) {
+  ranks::Team* team = ranks::Team::of(*model.impl().program);
+  const EngineOptions own = team != nullptr ? ranks::SpreadEngine::options_of_a_part(checked(options)) : options;
+  impl_ = std::make_shared<Impl>(model.create_infer_request(), own);
+  if (team != nullptr) impl_->spread = std::make_shared<ranks::SpreadEngine>(*team, *impl_, own);
 }
 
-void Engine::allow(RequestId request, TokenMask allowed) { impl_->allow(request, allowed); }
+RequestId Engine::add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed) {
+  return impl_->spread ? impl_->spread->add(prompt, options, allowed) : impl_->add(prompt, options, allowed);
+}
 
-void Engine::cancel(RequestId request) { impl_->cancel(request); }
+void Engine::allow(RequestId request, TokenMask allowed) {
+  impl_->spread ? impl_->spread->allow(request, allowed) : impl_->allow(request, allowed);
+}
 
-std::vector<EngineEvent> Engine::step() { return impl_->step(); }
+void Engine::cancel(RequestId request) { impl_->spread ? impl_->spread->cancel(request) : impl_->cancel(request); }
 
-bool Engine::idle() const { return impl_->idle(); }
+std::vector<EngineEvent> Engine::step() { return impl_->spread ? impl_->spread->step() : impl_->step(); }
 
-EngineStatistics Engine::statistics() const { return impl_->statistics(); }
+bool Engine::idle() const { return impl_->spread ? impl_->spread->idle() : impl_->idle(); }
+
+EngineStatistics Engine::statistics() const {
+  return impl_->spread ? impl_->spread->statistics() : impl_->statistics();
+}
 
 std::string Engine::batching() const { return report_batching(impl_->network().program().graph()); }
 

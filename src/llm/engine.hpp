@@ -9,6 +9,10 @@
 
 namespace nibble {
 
+namespace ranks {
+class SpreadEngine;
+}
+
 /// Joins the scheduler to the device, and keeps a step queued ahead.
 class Engine::Impl {
  public:
@@ -16,6 +20,8 @@ class Engine::Impl {
   /// cache is bounded.
   Impl(InferRequest request, const EngineOptions& options, llm::TextCache* cache = nullptr);
 
+  /// Fails as `add` would.
+  void check(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed);
   RequestId add(std::span<const std::int64_t> prompt, const GenerationOptions& options, TokenMask allowed = {});
   void allow(RequestId request, TokenMask allowed);
   void cancel(RequestId request);
@@ -25,6 +31,9 @@ class Engine::Impl {
 
   graph::Network& network() const { return request_.impl().network; }
   llm::ModelFeed& feed() { return runner_.feed(); }
+
+  /// With experts across ranks it takes the public calls, and this engine gets rank 0's part of the requests.
+  std::shared_ptr<ranks::SpreadEngine> spread;
 
  private:
   llm::Scheduler::Rules rules(const EngineOptions& options, bool slides) const;
@@ -39,6 +48,8 @@ class Engine::Impl {
   llm::PagedCache& pages_;
   /// Whether all variables are KV caches, from which a step that was queued in vain is taken back for nothing.
   bool only_pages_;
+  /// With experts across ranks, queueing a step takes as long as running it, and a wait holds up the other ranks.
+  bool split_;
   llm::StepRunner runner_;
   llm::EmbeddingKeys embedding_keys_;
   std::unique_ptr<llm::TextCache> own_cache_;

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "src/ir/reader.hpp"
+#include "src/plugin/compile.hpp"
 #include "src/plugin/explain.hpp"
 #include "src/plugin/impl.hpp"
 #include "src/plugin/settings.hpp"
@@ -33,13 +34,20 @@ DeviceInfo Core::get_device_info(const std::string& device) const {
 
 CompiledModel Core::compile_model(const std::filesystem::path& model, const std::string& device,
                                   const Options& options) const {
+  return compile(model, device, options, {});
+}
+
+CompiledModel compile(const std::filesystem::path& model, const std::string& device, const Options& options,
+                      const std::function<void(graph::Graph&)>& keep_share) {
   // Starting a GPU's driver takes about as long as reading a large graph.
   auto reading = std::async(std::launch::async, ir::read_model, model);
   const auto runtime = open_runtime(device, options);
   graph::Graph graph = reading.get();
   const auto impl = std::make_shared<CompiledModel::Impl>();
   impl->inputs = describe_ports(graph.inputs);
-  const auto program = std::make_shared<graph::Program>(std::move(graph), runtime->caps(), runtime->options());
+  const auto program = std::make_shared<graph::Program>(
+      std::move(graph), std::vector{graph::Target{.caps = runtime->caps(), .keep_share = keep_share}},
+      runtime->options());
   impl->outputs = describe_ports(program->graph().outputs);
   if (const auto& path = runtime->options().dump_selection; !path.empty())
     impl->dump = std::make_shared<graph::SelectionDump>(path);

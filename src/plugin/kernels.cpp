@@ -13,6 +13,7 @@
 #include "kernel_selector/catalogue.hpp"
 #include "kernel_selector/reduce/reduce.hpp"
 #include "kernel_selector/rms_norm/rms_norm.hpp"
+#include "src/plugin/kernels_access.hpp"
 #include "src/plugin/settings.hpp"
 
 namespace nibble {
@@ -115,6 +116,12 @@ class Kernels::Impl {
   graph::SelectionContext context;
   std::optional<Call> last;
 };
+
+ocl::Stream& stream_of(const Kernels& kernels) { return kernels.impl().stream; }
+
+const ocl::Buffer& buffer_of(const Kernels& kernels, const DeviceTensor& tensor) {
+  return *kernels.impl().dense(tensor);
+}
 
 Kernels::Kernels(const std::string& device, const Options& options)
     : impl_(std::make_shared<Impl>(open_runtime(device, options))) {}

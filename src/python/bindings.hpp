@@ -115,5 +115,6 @@ void bind_reports(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_ranks(nb::module_& module);
 
 }  // namespace nibble::python

@@ -73,6 +73,7 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_generation(module);
   bind_kernels(module);
+  bind_ranks(module);
 }
 
 }  // namespace nibble::python

@@ -10,6 +10,7 @@
 #include "tools/bench/language.hpp"
 #include "tools/bench/logits_check.hpp"
 #include "tools/bench/profile.hpp"
+#include "tools/bench/ranks.hpp"
 #include "tools/bench/rig.hpp"
 #include "tools/bench/shapes.hpp"
 #include "tools/models/random.hpp"
@@ -98,7 +99,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   options.profiling = given.per_node || !given.trace.empty();
   HostMemoryWatch host_memory;
   const Stopwatch since_start;
-  const CompiledModel model = Core().compile_model(path, settings.device, options);
+  const CompiledModel model = load_model(settings, path, options);
   const graph::Program& program = *model.impl().program;
   Report report{{"model", given.name.empty() ? path.string() : given.name},
                 {"device", program.device().name},
@@ -150,6 +151,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   // Its pages may be all that a bounded KV cache has.
   if (generator) generator->reset();
   if (!given.concurrency.empty()) report["concurrency"] = time_concurrency(model, given);
+  if (settings.splits_experts) report["ranks"] = report_ranks(model);
   if (generator && given.beside_loading) report["beside_loading"] = time_beside_loading(model, settings, path);
   if (generator && given.check) check.emplace(model, given.contexts, given.generation.prefill_chunk);
   return report;

@@ -17,8 +17,10 @@
 #include "src/plugin/explain.hpp"
 #include "src/plugin/impl.hpp"
 #include "src/plugin/settings.hpp"
+#include "tools/bench/ranks.hpp"
 #include "tools/bench/report.hpp"
 #include "tools/bench/shapes.hpp"
+#include "tools/cli/split.hpp"
 
 namespace nibble::cli {
 namespace {
@@ -138,7 +140,8 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
       fail("--draft takes none, lookup or a model, and there is no file or folder '{}'", draft.source);
     drafts.model = Core().compile_model(draft.source, settings.device, muted);
   }
-  const CompiledModel model = Core().compile_model(path, settings.device, muted);
+  const CompiledModel model = bench::load_model(settings, path, muted);
+  announce_ranks(model);
   if (const graph::Graph& graph = model.impl().program->graph(); !graph.step_rules.cannot_cut.empty())
     fmt::print(stderr, "nibble: {}\n", printable(graph::report_batching(graph)));
   const char* separator = "";
@@ -151,13 +154,14 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
   // The second token waits for its kernels to be built, so it is left out.
   const double speed = times.size() > 2 ? static_cast<double>(times.size() - 2) / (times.back() - times[1]) : 0;
   const std::string& device = model.impl().program->device().name;
-  const Report report{{"tokens", result.tokens},
-                      {"device", device},
-                      {"time_to_first_token_s", times.empty() ? 0 : times[0]},
-                      {"tokens_per_s", speed},
-                      {"steps", result.steps},
-                      {"drafted_tokens", result.drafted_tokens},
-                      {"accepted_tokens", result.accepted_tokens}};
+  Report report{{"tokens", result.tokens},
+                {"device", device},
+                {"time_to_first_token_s", times.empty() ? 0 : times[0]},
+                {"tokens_per_s", speed},
+                {"steps", result.steps},
+                {"drafted_tokens", result.drafted_tokens},
+                {"accepted_tokens", result.accepted_tokens}};
+  if (settings.splits_experts) report["ranks"] = bench::report_ranks(model);
   fmt::print("{}", settings.json ? bench::format_report(report, true) : "\n");
   if (speed > 0 && !settings.json)
     fmt::print(stderr, "{} tokens on {}: the first after {:.2f} s, then {:.1f} tokens/s\n", times.size(), device,

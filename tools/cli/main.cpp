@@ -3,8 +3,11 @@
 #include <CLI/CLI.hpp>
 
 #include "base/text.hpp"
+#include "nibble/ranks.hpp"
 #include "src/plugin/settings.hpp"
+#include "tools/bench/ranks.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/split.hpp"
 #include "tools/cli/synthetic_folder.hpp"
 #include "tools/models/architecture.hpp"
 #include "tools/selftest/selftest.hpp"
@@ -19,9 +22,10 @@ constexpr int wrong_usage = 2;
 
 struct Arguments {
   cli::Settings settings;
-  std::string precision, small_copies, kv_cache_type, model, output_dir, ids;
+  std::string precision, small_copies, kv_cache_type, model, output_dir, ids, split;
   bool no_fusion = false, kernels = false, check = false, no_check = false;
   std::vector<std::string> inputs;
+  std::vector<std::int64_t> dispatch;
   cli::DraftSettings draft;
   cli::ExplainSettings explain;
   cli::SyntheticSettings synthetic;
@@ -95,6 +99,11 @@ CLI::Option* add_synthetic_options(CLI::App& command, cli::SyntheticSettings& se
   return synthetic;
 }
 
+CLI::Option* add_split_option(CLI::App& command, Arguments& a) {
+  return command.add_option("--split", a.split, "Under mpirun: each rank holds a share of the experts")
+      ->check(CLI::IsMember({"experts"}));
+}
+
 void define_bench(CLI::App& app, Arguments& a) {
   CLI::App* command = add_command(app, a, "bench", "Time a model, a synthetic one, or the kernels");
   CLI::Option* kernels =
@@ -132,9 +141,17 @@ void define_bench(CLI::App& app, Arguments& a) {
   command->add_flag("--pc", a.bench.per_node,
                     "Show each node's kernel, median time and spread, bytes and share of the ceiling");
   command->add_option("--trace", a.bench.trace, "Write the last inference as a Chrome trace");
+  add_split_option(*command, a)->excludes("--kernels", "--beside-loading");
+  command
+      ->add_option("--dispatch", a.dispatch,
+                   "Under mpirun: time dispatch and combine for so many tokens a rank, such as 1,128,768")
+      ->delimiter(',')
+      ->check(CLI::Range(1, 8192))
+      ->allow_extra_args(false)
+      ->excludes("--model", "--synthetic", "--kernels", "--split");
   command->callback([&a] {
-    if (a.model.empty() && a.synthetic.name.empty() && !a.kernels)
-      throw CLI::RequiredError("MODEL, --synthetic or --kernels");
+    if (a.model.empty() && a.synthetic.name.empty() && !a.kernels && a.dispatch.empty())
+      throw CLI::RequiredError("MODEL, --synthetic, --kernels or --dispatch");
   });
 }
 
@@ -197,6 +214,7 @@ void define_commands(CLI::App& app, Arguments& a) {
       ->type_name("none|lookup|MODEL");
   generate->add_option("--draft-tokens", a.draft.tokens, "The tokens in each draft; default: as many as pay")
       ->check(CLI::Range(1, 7));
+  add_split_option(*generate, a);
 
   define_explain(app, a);
   define_bench(app, a);
@@ -214,6 +232,27 @@ std::vector<std::string> reversed_arguments(std::span<char*> given) {
   return arguments;
 }
 
+/// All that a rank other than 0 does. Its failures are also rank 0's, which reports them.
+int follow(const Arguments& a) try {
+  if (a.dispatch.empty()) {
+    cli::serve_experts(a.settings, a.model, a.synthetic);
+  } else {
+    bench::bench_dispatch(a.settings, a.dispatch, a.bench.iterations);
+  }
+  return 0;
+} catch (const Error&) {
+  return failure;
+}
+
+void parse_options(Arguments& a) {
+  Options& options = a.settings.options;
+  if (!a.precision.empty()) options.precision = parse_precision(a.precision);
+  if (!a.small_copies.empty()) options.small_copies = parse_small_copies(a.small_copies);
+  if (!a.kv_cache_type.empty()) options.kv_cache_type = parse_kv_cache_type(a.kv_cache_type);
+  if (a.no_fusion) options.fusion = false;
+  a.settings.splits_experts = !a.split.empty();
+}
+
 void execute(const std::string& command, Arguments& a) {
   if (command == "devices") return cli::list_devices(a.settings.json);
   if (command == "operations") return cli::list_operations();
@@ -221,23 +260,22 @@ void execute(const std::string& command, Arguments& a) {
     if (!bench::selftest(a.settings, a.selftest, NIBBLE_VERSION)) throw Error("the self-test did not pass");
     return;
   }
-  Options& options = a.settings.options;
-  if (!a.precision.empty()) options.precision = parse_precision(a.precision);
-  if (!a.small_copies.empty()) options.small_copies = parse_small_copies(a.small_copies);
-  if (!a.kv_cache_type.empty()) options.kv_cache_type = parse_kv_cache_type(a.kv_cache_type);
-  if (a.no_fusion) options.fusion = false;
   if (command == "explain") return cli::explain(a.settings, a.model, a.explain);
 
-  options.progress = cli::progress_bar();
+  a.settings.options.progress = cli::progress_bar();
   // A benchmark names its device in the report, and counts opening it as part of the load.
   if (command != "bench") cli::announce_device(a.settings.device);
   if (command == "run") return cli::run(a.settings, a.model, a.inputs, a.output_dir);
   if (command == "generate") return cli::generate(a.settings, a.model, a.ids, a.bench.generation, a.draft);
   if (command == "tune") return fmt::print("{}", bench::tune(a.settings, a.model));
   if (a.kernels) return fmt::print("{}", bench::bench_kernels(a.settings, a.kernel_bench));
+  if (!a.dispatch.empty()) return fmt::print("{}", bench::bench_dispatch(a.settings, a.dispatch, a.bench.iterations));
   std::optional<cli::SyntheticFolder> synthetic;
-  if (!a.synthetic.name.empty()) synthetic.emplace(a.synthetic, a.settings, a.model);
-  a.bench.model = synthetic ? synthetic->path().string() : a.model;
+  a.bench.model = a.model;
+  if (!a.synthetic.name.empty()) {
+    a.bench.model = a.settings.splits_experts ? cli::share_synthetic(synthetic, a.synthetic, a.settings, a.model)
+                                              : synthetic.emplace(a.synthetic, a.settings, a.model).path();
+  }
   a.bench.name = a.synthetic.name;
   a.bench.check = !a.no_check && (a.check || synthetic);
   fmt::print("{}", bench::bench_model(a.settings, a.bench));
@@ -254,6 +292,9 @@ int main(int argc, char** argv) try {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : wrong_usage;
   }
+  parse_options(arguments);
+  if ((arguments.settings.splits_experts || !arguments.dispatch.empty()) && Ranks().rank() > 0)
+    return follow(arguments);
   execute(app.get_subcommands().front()->get_name(), arguments);
   if (std::fflush(stdout) != 0) throw Error("cannot write the result to stdout");
   return 0;

@@ -57,7 +57,7 @@ fs::path new_temporary_folder() {
 void check_room(std::size_t bytes, const bench::Settings& settings) {
   // The benchmark times opening the device, so that is done here only if it may save a long wait.
   constexpr std::size_t slow_to_write = std::size_t{8} << 30;
-  if (bytes < slow_to_write) return;
+  if (bytes < slow_to_write || settings.splits_experts) return;
   const selector::DeviceCaps device = open_runtime(settings.device, settings.options)->caps();
   if (std::cmp_greater(bytes, device.global_memory))
     fail("the weights take {:.1f} GB, and {} has {:.1f} GB; --layers N writes only the first N layers", 1e-9 * bytes,

@@ -5,9 +5,11 @@ from nibble._core import (
     CandidateReport,
     DeviceInfo,
     DeviceTensor,
+    Dispatched,
     EngineEvent,
     EngineStatistics,
     Error,
+    ExpertExchange,
     Explanation,
     Generation,
     Generator,
@@ -16,10 +18,12 @@ from nibble._core import (
     OutOfMemory,
     Port,
     ProfilingInfo,
+    RankInfo,
     TokenLogprobs,
     VariableState,
     version,
 )
+from nibble.ranks import Ranks
 from nibble.runtime import CompiledModel, Core, Engine, InferRequest, Outputs, PromptEmbeddings
 
 __version__ = version
@@ -30,10 +34,12 @@ __all__ = [
     "Core",
     "DeviceInfo",
     "DeviceTensor",
+    "Dispatched",
     "Engine",
     "EngineEvent",
     "EngineStatistics",
     "Error",
+    "ExpertExchange",
     "Explanation",
     "Generation",
     "Generator",
@@ -45,6 +51,8 @@ __all__ = [
     "Port",
     "ProfilingInfo",
     "PromptEmbeddings",
+    "RankInfo",
+    "Ranks",
     "TokenLogprobs",
     "VariableState",
 ]

@@ -249,6 +249,37 @@ class Kernels:
     ) -> DeviceTensor: ...
     def last_selection(self) -> NodeReport: ...
 
+class RankInfo:
+    host: str
+    device: str
+    expert_bytes: int
+    weight_bytes: int
+    requests: int
+
+class Ranks:
+    rank: int
+    size: int
+    def __init__(self) -> None: ...
+    @staticmethod
+    def available() -> bool: ...
+    def own_device(self, device: str = "") -> str: ...
+
+class Dispatched:
+    rows: DeviceTensor
+    counts: list[int]
+
+class ExpertExchange:
+    """Dispatch and combine among the ranks, as in include/nibble/ranks.hpp."""
+
+    def __init__(self, kernels: Kernels, experts: int) -> None: ...
+    def first_expert(self, rank: int) -> int: ...
+    def dispatch(self, rows: DeviceTensor, experts: DeviceTensor) -> Dispatched: ...
+    def combine(self, arrived: Dispatched, results: DeviceTensor, weights: DeviceTensor) -> DeviceTensor: ...
+
+def split_experts(
+    ranks: Ranks, model: str | os.PathLike[str], device: str, options: dict[str, object]
+) -> CompiledModel | None: ...
+def describe_ranks(model: CompiledModel) -> list[RankInfo]: ...
 def create_generator(
     model: CompiledModel,
     lookup: bool = False,

@@ -89,6 +89,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--kv-cache-tokens", type=positive, help="for all requests together; default: what the device can spare"
     )
     loading.add_argument("--kv-cache-type", metavar="TYPE", help="f32, f16, or u8 for half of f16's memory")
+    loading.add_argument("--split", choices=["experts"], help="under mpirun: each rank holds a share of the experts")
     common = argparse.ArgumentParser(add_help=False, parents=[loading])
     common.add_argument(
         "--special-tokens-in-messages", action="store_true", help="let a message that spells a special token make it"
@@ -214,9 +215,32 @@ def warn_of_template(vocabulary: Vocabulary, tool_format: str | None) -> None:
         print(f"nibble-llm: with tool_choice auto, calls may come back as content, since {cause}", file=sys.stderr)
 
 
+def model_options(args: argparse.Namespace) -> dict[str, object]:
+    return {name: getattr(args, name) for name in ("precision", "cache_dir", "kv_cache_tokens", "kv_cache_type")}
+
+
 def load_model(args: argparse.Namespace, folder: Path) -> nibble.CompiledModel:
-    options = {name: getattr(args, name) for name in ("precision", "cache_dir", "kv_cache_tokens", "kv_cache_type")}
-    return nibble.Core().compile_model(folder, args.device, options, progress=terminal.ProgressBars())
+    return nibble.Core().compile_model(folder, args.device, model_options(args), progress=terminal.ProgressBars())
+
+
+def load_main_model(args: argparse.Namespace, folder: Path) -> nibble.CompiledModel:
+    if not args.split:
+        return load_model(args, folder)
+    model = nibble.Ranks().split_experts(folder, args.device, **model_options(args), progress=terminal.ProgressBars())
+    assert model is not None, "only rank 0 comes here"
+    for number, rank in enumerate(nibble.Ranks.describe(model)):
+        memory = f"{rank.expert_bytes / 1e6:.1f} MB of experts, {rank.weight_bytes / 1e6:.1f} MB of weights in all"
+        print(f"Rank {number} on {rank.device} of {rank.host}: {memory}", file=sys.stderr)
+    return model
+
+
+def serve_experts(args: argparse.Namespace, folder: Path) -> int:
+    """All that a rank other than 0 does."""
+    try:
+        nibble.Ranks().split_experts(folder, args.device, **model_options(args))
+    except nibble.Error:  # Rank 0 has the same one, and prints it.
+        return 1
+    return 0
 
 
 def load_vision(args: argparse.Namespace, folder: Path, vocabulary: Vocabulary, context: int) -> Vision:
@@ -328,7 +352,7 @@ def run_perplexity(args: argparse.Namespace, folder: Path) -> int:
     if (length := args.context or min(context_length(folder), perplexity.DEFAULT_WINDOW)) < 2:
         raise nibble.Error(f"a context length of {length} leaves no token to predict")
     windows = perplexity.cut_into_windows(Vocabulary(folder), read_text(Path(args.text_file).expanduser()), length)
-    model = load_model(args, folder)
+    model = load_main_model(args, folder)
     result = perplexity.measure(model, windows, args.prefill_chunk, terminal.ProgressBars())
     print(f"{result.value:.4f}")
     device = nibble.Core().get_device_info(model.device).name
@@ -339,6 +363,8 @@ def run_perplexity(args: argparse.Namespace, folder: Path) -> int:
 
 def run(args: argparse.Namespace) -> int:
     folder, serves = locate(args.model), args.command == "serve"
+    if args.split and nibble.Ranks().rank > 0:
+        return serve_experts(args, folder)
     if args.command == "perplexity":
         return run_perplexity(args, folder)
     vocabulary = Vocabulary(folder, args.special_tokens_in_messages)
@@ -352,7 +378,7 @@ def run(args: argparse.Namespace) -> int:
         check_server_options(args)
     # The vision model has left the device again when the language model comes.
     prompt, embeddings = read_prompt(args, folder, vocabulary, context) if args.command == "generate" else ([], [])
-    model = load_model(args, folder)
+    model = load_main_model(args, folder)
     if serves and embeds(model):
         embedder = Embedder(model, folder, vocabulary, args.context or longest_text(folder, context), args.pooling)
         print(f"nibble-llm: embeddings use {embedder.pooling} pooling, {embedder.why}", file=sys.stderr)

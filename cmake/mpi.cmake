@@ -1,0 +1,23 @@
+# Adds src/ranks/mpi/ to nibble_src. It is built apart, so that no other file sees MPI's headers.
+if(NIBBLE_MPI STREQUAL "AUTO" OR NIBBLE_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3.0 QUIET COMPONENTS CXX)
+  if(NOT MPI_FOUND AND NOT NIBBLE_MPI STREQUAL "AUTO")
+    message(FATAL_ERROR "MPI 3 was not found. Install it (Debian: libopenmpi-dev), or configure with -DNIBBLE_MPI=OFF")
+  endif()
+endif()
+if(NOT MPI_FOUND)
+  message(STATUS "Building without MPI, so experts cannot be split across ranks")
+  target_sources(nibble_src PRIVATE src/ranks/mpi/absent.cpp)
+  return()
+endif()
+
+add_library(nibble_mpi OBJECT src/ranks/mpi/heartbeat.cpp src/ranks/mpi/world.cpp)
+target_include_directories(nibble_mpi PRIVATE "${PROJECT_BINARY_DIR}/layers/src")
+target_link_libraries(nibble_mpi PRIVATE nibble_base MPI::MPI_CXX)
+target_sources(nibble_src PRIVATE $<TARGET_OBJECTS:nibble_mpi>)
+# Only the C interface is used, but Debian's wrapper also names the library of the C++ bindings.
+set(mpi_libraries ${MPI_CXX_LIBRARIES})
+list(FILTER mpi_libraries EXCLUDE REGEX "(mpi_cxx|mpichcxx|mpicxx)[^/]*$")
+list(TRANSFORM mpi_libraries REPLACE "^.+$" "$<LINK_ONLY:\\0>")
+target_link_libraries(nibble_src INTERFACE ${mpi_libraries})
