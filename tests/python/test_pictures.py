@@ -169,7 +169,7 @@ def test_a_picture_is_computed_once_and_not_at_all_without_room(export, processo
     for colour in "green", "red":
         vision.show(place, [Picture("", saved(colour))])
     assert processor.calls == 4
-    monkeypatch.setattr(vision_models.Idefics3, "_embed", None)
+    monkeypatch.setattr(vision_models.Idefics3, "_embed", lambda *_: pytest.fail("the vision model ran"))
     with pytest.raises(nibble.Error, match="x takes 56 tokens beside at least 50 others"):
         vision.show([9] * 50 + place, [Picture("x", saved("red"))])
     with pytest.raises(nibble.Error, match="0 places for pictures, and there are 1"):
@@ -179,7 +179,8 @@ def test_a_picture_is_computed_once_and_not_at_all_without_room(export, processo
 def test_the_command(export, processor, run_llm, tmp_path, scripted):
     for colour, word in ("red", "alpha"), ("blue", "gamma"):
         (path := tmp_path / f"{colour} one.jpg").write_bytes(saved(colour, "JPEG"))
-        assert run_llm("generate", export, "--image", path, "Hi", "--max-new-tokens", 1)[:2] == (0, f"{word}\n")
+        status, out, err = run_llm("generate", export, "--image", path, "Hi", "--max-new-tokens", 1)
+        assert (status, out) == (0, f"{word}\n") and f"Looking at {path}" in err
     gemma = write_export(tmp_path / "gemma", config={"model_type": "gemma3"})
     for arguments, cause in [
         ([export, "--image", tmp_path / "none.png"], "none.png: No such file"),

@@ -290,7 +290,10 @@ def read_prompt(
     prompt = vocabulary.encode_chat(
         [*system_messages(args), {"role": "user", "content": PICTURE * len(pictures) + text}]
     )
-    return vision.show(prompt, pictures) if vision else (prompt, [])
+    if vision is None:
+        return prompt, []
+    vision.progress = terminal.ProgressBars()
+    return vision.show(prompt, pictures)
 
 
 def system_messages(args: argparse.Namespace) -> list[dict[str, str]]:

@@ -65,6 +65,7 @@ class Vision:
                 "nibble.optimum may run it with pictures"
             )
         self.options, self._context = options, context
+        self.progress: Callable[[str, int, int], None] = lambda *_: None
         processor = vision_models.load_processor(folder)
         try:
             self._place = config["image_token_id"]
@@ -111,7 +112,10 @@ class Vision:
         except (Error, ValueError) as error:
             raise Error(f"cannot use {picture.name}: {error}") from error
         self._check_room(picture, len(prepared.tokens), other_tokens)
-        seen = _Seen(prepared.tokens, prepared.embed())
+        seen, stage = _Seen(prepared.tokens, []), f"Looking at {picture.name}"
+        for compute in prepared.blocks:
+            seen.blocks.append(compute())
+            self.progress(stage, len(seen.blocks), len(prepared.blocks))
         runs = [len(list(run)) for kind, run in itertools.groupby(seen.tokens) if kind == self._place]
         if runs != (rows := [len(rows) for rows, _ in seen.blocks]):
             raise Error(

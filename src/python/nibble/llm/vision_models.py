@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -37,7 +38,8 @@ class Parts:
 class Prepared:
     tokens: list[int]
     """They take the place of the one that the chat template wrote."""
-    embed: Callable[[], list[Block]]
+    blocks: list[Callable[[], Block]]
+    """Each runs the vision model."""
 
 
 class VisionModel(Protocol):
@@ -83,9 +85,9 @@ class Idefics3:
         lines = ["".join(f"{edge}<row_{y + 1}_col_{x + 1}>{tile}" for x in range(columns)) for y in range(rows)]
         text = "\n".join([*lines, "", ""] if lines else []) + f"{edge}<global-img>{tile}{edge}"
         tokens = self._parts.vocabulary.encode(text, add_special_tokens=False)
-        return Prepared(tokens, lambda: [(self._embed(tile), None) for tile in processed["pixel_values"][0]])
+        return Prepared(tokens, [partial(self._embed, tile) for tile in processed["pixel_values"][0]])
 
-    def _embed(self, tile: Array) -> Array:
+    def _embed(self, tile: Array) -> Block:
         """One at a time, so that memory and kernels do not depend on the picture."""
         height, width = (size // self._patch for size in tile.shape[1:])
         y, x = (np.arange(size) * self._side // size for size in (height, width))
@@ -95,7 +97,7 @@ class Idefics3:
             "patch_position_ids": (y[:, None] * self._side + x).reshape(1, -1),
         }
         rows = self._model(inputs)[0]
-        return rows.reshape(-1, rows.shape[-1])
+        return rows.reshape(-1, rows.shape[-1]), None
 
 
 class Qwen35:
@@ -122,7 +124,7 @@ class Qwen35:
         processed = self._parts.processor(picture)
         _, height, width = map(int, processed["image_grid_thw"][0])
         tokens = [self._parts.config["image_token_id"]] * (height * width // self._merge**2)
-        return Prepared(tokens, lambda: [self._embed(processed["pixel_values"], height, width)])
+        return Prepared(tokens, [partial(self._embed, processed["pixel_values"], height, width)])
 
     def _embed(self, patches: Array, height: int, width: int) -> Block:
         merge = self._merge
