@@ -231,8 +231,16 @@ INLINE float final_total(const Head* h, int row, float top, float total) {
 #endif
 }
 
-// What elements d and on of a row's output are multiplied by.
-INLINE float gate_of(const Head* h, int row, int d) {
+// For a function that unrolled loops call dozens of times. Inlined, it takes a CPU that emulates PTX minutes to
+// compile.
+#if defined(PTX_EMULATED) && (defined(GATE_OFFSET) || defined(SOFT_CAP))
+#define UNROLLED_OFTEN static __attribute__((noinline))
+#else
+#define UNROLLED_OFTEN INLINE
+#endif
+
+// What element d of a row's output is multiplied by.
+UNROLLED_OFTEN float gate_of(const Head* h, int row, int d) {
 #ifdef GATE_OFFSET
   return 1.0f / (1.0f + exp(-h->q[offset_of(h, h->geometry.q, head_of(h, row), row / GROUP) + GATE_OFFSET + d]));
 #else

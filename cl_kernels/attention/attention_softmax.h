@@ -27,6 +27,13 @@ INLINE float power(float exponent) {
 #endif
 }
 
+#ifdef SOFT_CAP
+// CAPPED for a score in powers of two, in a few instructions. Its error, 1e-7 of the cap, is far below f16's.
+UNROLLED_OFTEN float capped_power(float score) {
+  return SOFT_CAP * M_LOG2E_F * (1.0f - 2.0f * native_recip(power(score * (2.0f / SOFT_CAP)) + 1.0f));
+}
+#endif
+
 INLINE float finite_base(float base) { return base == -INFINITY ? 0.0f : base; }
 
 // Score i is of this row, and of a key in this pair.
@@ -42,8 +49,7 @@ INLINE void apply_scales(float* scores, const float factors[2], local const Scal
   for (int i = 0; i < WGMMA_SUMS; ++i) {
     const float logarithm = entry_of(scales->value_logs, i);
 #ifdef SOFT_CAP
-    const float score = scores[i] * factors[side_of(i)] * entry_of(scales->key_scales, i) * M_LN2_F;
-    scores[i] = fma(CAPPED(score), M_LOG2E_F, logarithm);
+    scores[i] = capped_power(scores[i] * factors[side_of(i)] * entry_of(scales->key_scales, i)) + logarithm;
 #else
     scores[i] = fma(scores[i] * factors[side_of(i)], entry_of(scales->key_scales, i), logarithm);
 #endif

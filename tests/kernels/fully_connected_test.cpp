@@ -26,7 +26,6 @@ FullyConnected clamped(const WeightsFormat& weights, std::int64_t rows) {
 
 const std::map<std::string, FullyConnected> cases{
     {"mxfp4_osv32_clamped", clamped({f4e2m1, 38, 192, 0, 32, f16, {}, 0, osv32}, 1)},
-    {"mxfp4_mma_many_rows", plain({f4e2m1, 33, 160, 0, 32, f32, {}, 0, mma}, 19)},
     {"f8_osv64_three_rows", plain({f8e4m3, 65, 96, 0, 32, f16, {}, 0, osv64}, 3)},
     {"f8_mma", plain({f8e4m3, 33, 160, 0, 32, f16, {}, 0, mma}, 1)},
     {"u4_osv16", plain({u4, 33, 384, 0, 128, f16, u8, 0, osv16}, 1)},

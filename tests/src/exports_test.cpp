@@ -36,6 +36,7 @@ const std::map<std::string, Errors> measured{
     {"gpt_oss-mxfp4", {5.7e-7, 2.0e-4}},
     {"granitemoe-asym", {7.2e-7, 2.1e-5}},
     {"gemma3-asym", {1.5e-6, 2.8e-4}},
+    {"gemma4-asym", {9.0e-6, 2.8e-3}},
     {"2025/llama-asym", {2.0e-6, 4.1e-4}},
     {"2025/qwen2-asym", {1.5e-6, 2.2e-4}},
     {"2025/qwen3-asym", {2.1e-6, 4.0e-4}},
@@ -196,6 +197,27 @@ INSTANTIATE_TEST_SUITE_P(, Exports,
                                          "2025/qwen2-asym", "2025/qwen3-asym", "2025/mistral-asym", "2025/phi3-asym",
                                          "2025/gemma2-asym"),
                          test_name);
+
+/// Their layers differ in their heads, which the persistent decoder does not take.
+class UnevenExports : public testing::TestWithParam<std::string> {};
+
+TEST_P(UnevenExports, MatchOpenVinoWithAllAttentionFused) {
+  const fs::path path = folder_from("NIBBLE_TEST_EXPORTS", GetParam());
+  if (path.empty()) GTEST_SKIP() << "SKIPPED: there is no export of " << GetParam() << "; tools/get-exports makes them";
+  const Integers tokens = read_npy(path / "tokens.npy").to_integers();
+  const Tensor expected = read_npy(path / "logits.npy");
+  const auto error_with = [&](const Options& options) {
+    const std::int64_t prompt = std::ssize(tokens) - expected.get_shape()[0] + 1;
+    return relative_error(bench::forced_logits(Core().compile_model(path, "", options), tokens, prompt), expected);
+  };
+  EXPECT_LE(error_with(exact()), allowed_errors(GetParam()).exact);
+  EXPECT_LE(error_with({}), allowed_errors(GetParam()).by_default);
+  const Explanation explanation = Core().explain_step(path, {}, "tools/devices/nvidia-h200.json");
+  EXPECT_THAT(primitives_of(explanation), testing::Contains("cached_attention").Times(4));
+  EXPECT_THAT(explanation.batching, HasSubstr("Requests share steps"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, UnevenExports, testing::Values("gemma4-asym"), test_name);
 
 TEST(SyntheticModels, CompileToTheSameKernelsAsRealExports) {
   const fs::path real = folder_from("NIBBLE_TEST_EXPORTS", "qwen2-asym");

@@ -28,14 +28,21 @@ def read_language_model(folder: Path) -> ov.Model:
     """A multimodal model's text embeddings are put in front of its language model."""
     if (folder / "openvino_model.xml").exists():
         return ov.Core().read_model(folder / "openvino_model.xml")
-    table = ov.Core().read_model(folder / "openvino_text_embeddings_model.xml")
     model = ov.Core().read_model(folder / "openvino_language_model.xml")
-    embeddings = model.input("inputs_embeds")
-    for reader in embeddings.get_target_inputs():
-        reader.replace_source_output(table.get_results()[0].input_value(0))
-    model.remove_parameter(embeddings.get_node())
-    table.input().set_names({"input_ids"})
-    model.add_parameters(table.get_parameters())
+    ids = None
+    # Gemma 4 has a second table, for an input of each layer.
+    for name, part in (("inputs_embeds", "text_embeddings"), ("per_layer_inputs", "text_embeddings_per_layer")):
+        for port in [port for port in model.inputs if name in port.get_names()]:
+            table = ov.Core().read_model(folder / f"openvino_{part}_model.xml")
+            if ids is None:
+                ids = table.input()
+                ids.set_names({"input_ids"})
+                model.add_parameters(table.get_parameters())
+            for reader in table.input().get_target_inputs():
+                reader.replace_source_output(ids)
+            for reader in port.get_target_inputs():
+                reader.replace_source_output(table.get_results()[0].input_value(0))
+            model.remove_parameter(port.get_node())
     return model
 
 

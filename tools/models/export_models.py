@@ -86,6 +86,21 @@ VISION: dict[str, dict[str, Any]] = {
         "eoi_token_index": 998,
         "image_token_index": 999,
     },
+    "gemma4": {
+        "vision_config": {
+            "num_hidden_layers": 1,
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 2,
+            "head_dim": 16,
+            "position_embedding_size": 128,
+        },
+        "audio_config": None,
+        "video_token_id": 997,
+        "audio_token_id": 998,
+        "image_token_id": 999,
+    },
 }
 
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -150,6 +165,18 @@ FAMILIES: dict[str, dict[str, Any]] = {
     },
 }
 FAMILIES["gemma3_vision"] = FAMILIES["gemma3"]
+# The last two layers attend to the caches of the first two.
+FAMILIES["gemma4"] = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "num_kv_shared_layers": 2,
+    "head_dim": 64,
+    "global_head_dim": 128,
+    "sliding_window": 24,
+    "final_logit_softcapping": 30.0,
+    "vocab_size_per_layer_input": 1000,
+    "hidden_size_per_layer_input": 128,
+}
 
 SCHEMES = {
     "asym": ["--weight-format", "int4"],
