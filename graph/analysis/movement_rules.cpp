@@ -298,6 +298,10 @@ Cut split_cut(SymbolicGraph& graph, const Node& node) {
   const std::size_t along = normalise_axis(axes[0], std::ssize(from));
   TermList lengths(split.parts, terms.quotient(from[along], terms.integer(static_cast<std::int64_t>(split.parts))));
   if (node.input(2)) lengths = graph.list(node.inputs[2]);
+  for (std::size_t i = 0; split.fixed && i < lengths.size(); ++i) {
+    require(i + 1 < split.fixed->starts.size());
+    lengths[i] = terms.integer(split.fixed->rest == i ? -1 : split.fixed->starts[i + 1] - split.fixed->starts[i]);
+  }
   require(lengths.size() == split.parts);
   Term rest = terms.plus(from[along], -1);
   for (const Term length : lengths) rest = terms.subtract(rest, length);

@@ -100,7 +100,7 @@ void SymbolicGraph::visit(const Node& node) {
 
   try {
     std::optional<Rule> rule = source_rule(node);
-    for (const auto family : {table_rule, computation_rule, movement_rule, indexing_rule}) {
+    for (const auto family : {table_rule, computation_rule, movement_rule, indexing_rule, recurrent_rule}) {
       if (!rule) rule = family(*this, node);
     }
     if (rule && (rule->shape.size() > most_axes || (node.shape && node.shape->size() != rule->shape.size())))
@@ -314,6 +314,11 @@ TermList SymbolicGraph::unflatten(const TermList& shape, Term position) {
 
 Term SymbolicGraph::any_position(Term size) {
   return terms.variable(next_name_++, terms.integer(0), terms.plus(size, -1));
+}
+
+Term SymbolicGraph::position(const Node& node, Term row) {
+  const Term in_text = terms.add(first_row_, row);
+  return first_row_ == past ? in_text : terms.opaque(&node, 0, {in_text}, mentions::data);
 }
 
 void SymbolicGraph::take_in(TermList& operands, Value value, TermList at) {

@@ -78,6 +78,8 @@ class SymbolicGraph {
   /// Appends an element to `operands`, with the sizes of the axes that it ranges over: those where `index` is null or
   /// ends early.
   void take_in(TermList& operands, Value value, TermList index = {});
+  /// The position in its text of a row of the step, which `node` gives.
+  Term position(const Node& node, Term row);
   /// The entry of the node whose rule is being applied.
   Entry& current() { return *current_; }
 
@@ -120,6 +122,7 @@ std::optional<SymbolicGraph::Rule> table_rule(SymbolicGraph& graph, const Node& 
 std::optional<SymbolicGraph::Rule> movement_rule(SymbolicGraph& graph, const Node& node);
 std::optional<SymbolicGraph::Rule> indexing_rule(SymbolicGraph& graph, const Node& node);
 std::optional<SymbolicGraph::Rule> computation_rule(SymbolicGraph& graph, const Node& node);
+std::optional<SymbolicGraph::Rule> recurrent_rule(SymbolicGraph& graph, const Node& node);
 
 /// Whether that input's elements, and not just its shape, reach the node's.
 bool passes_elements(const Node& node, std::size_t input);

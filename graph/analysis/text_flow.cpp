@@ -10,6 +10,7 @@
 
 #include "graph/primitives/host_table.hpp"
 #include "graph/primitives/loop.hpp"
+#include "graph/primitives/recurrent.hpp"
 #include "graph/primitives/reduce.hpp"
 #include "graph/primitives/sources.hpp"
 #include "graph/primitives/views.hpp"
@@ -43,9 +44,19 @@ bool is_cut_for_loop(const Node& node) {
          std::ranges::all_of(node.users, [](const Node* user) { return user->as<Loop>() != nullptr; });
 }
 
-bool is_attention(const Node& node) { return node.as<Attention>() != nullptr || node.as<CachedAttention>() != nullptr; }
+bool reads_earlier_rows(const Node& node) {
+  return node.as<Attention>() != nullptr || node.as<CachedAttention>() != nullptr ||
+         node.as<RecurrentLayer>() != nullptr;
+}
 
 }  // namespace
+
+const Node* find_input(const Graph& graph, std::string_view name) {
+  for (const Port& port : graph.inputs) {
+    if (std::ranges::count(port.names, name) > 0) return port.node;
+  }
+  return nullptr;
+}
 
 std::string describe(const Node& node) { return fmt::format("{} '{}'", node.primitive->name(), node.name); }
 
@@ -72,8 +83,7 @@ Term TextFlow::input_element(const Node& parameter, const TermList& at) {
   if (&parameter == inputs_.text_length)
     return terms.variable(-1, terms.integer(1), nullptr, mentions::text_length, *keys->magnitude);
   if (&parameter == inputs_.beams) return terms.integer(0);
-  if (&parameter == inputs_.attention_mask)
-    return is_shared ? terms.opaque(&parameter, 0, at, mentions::step | mentions::past) : terms.integer(1);
+  if (&parameter == inputs_.attention_mask) return terms.integer(1);
   TermList in_text = at;
   for (std::size_t axis = 0; axis < at.size(); ++axis) {
     if ((*entry(parameter).shape)[axis] != tokens) continue;
@@ -142,7 +152,7 @@ Term TextFlow::summarise(const Node& node, const Entry& entry) {
   const bool appends = appends_to_cache(node);
   Term element = appends ? this->entry(*node.inputs[1].node).element : entry.element;
   const bool has_state = element->has(mentions::state);
-  if (ahead != nullptr && (appends || entry.mixes || is_attention(node))) {
+  if (ahead != nullptr && (appends || entry.mixes || reads_earlier_rows(node))) {
     condemn(*ahead, mixes_rows);
     return unsettled(node);
   }

@@ -63,6 +63,9 @@ class TextFlow final : public SymbolicGraph {
   TermList length_readers_;
 };
 
+/// Null if the model has no input of that name.
+const Node* find_input(const Graph& graph, std::string_view name);
+
 /// A node as messages name it.
 std::string describe(const Node& node);
 

@@ -78,7 +78,7 @@ std::optional<Shape> held_shape(const Program& program, const Assumptions& given
   if (needs.source != Source::kv_cache) return std::nullopt;
   Shape shape = *node.shape;
   shape[0] = in[1] ? in[1].shape[0] : given.batch > 0 ? given.batch : in[0].shape[0];
-  shape[2] = given.length;
+  if (shape[2] == dynamic) shape[2] = given.length;
   return shape;
 }
 

@@ -125,7 +125,7 @@ std::optional<Shape> Network::held_shape(const Node& node, Operands in) const {
     case Source::kv_cache: {
       Shape shape = *node.shape;
       shape[0] = in[1] ? in[1].shape[0] : context_.batch > 0 ? context_.batch : in[0].shape[0];
-      shape[2] = context_.length;
+      if (shape[2] == dynamic) shape[2] = context_.length;
       return shape;
     }
     default: return std::nullopt;

@@ -5,6 +5,7 @@
 #include "base/files.hpp"
 #include "base/npy.hpp"
 #include "graph/ocl/kernel_dump.hpp"
+#include "graph/primitives/sources.hpp"
 
 namespace nibble::graph {
 namespace {
@@ -28,7 +29,7 @@ std::int64_t traffic(const Task& task, std::int64_t cached_tokens) {
   std::vector<Operand> operands = task.operands;
   // A recording keeps the length that the KV cache had when it was made.
   for (Operand& operand : operands) {
-    if (operand && operand.producer->needs().source == Needs::Source::kv_cache) operand.shape[2] = cached_tokens;
+    if (dynamic_cast<const KvCache*>(operand.producer) != nullptr) operand.shape[2] = cached_tokens;
   }
   return task.node->primitive->traffic(operands, task.shape);
 }

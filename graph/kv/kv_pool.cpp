@@ -9,7 +9,7 @@ namespace nibble::graph {
 namespace {
 
 /// Growing copies every page, so it takes steps of at least this many, and of half of what there is.
-constexpr std::int64_t least_growth = 16;
+constexpr std::int64_t least_growth = 16, least_growth_of_slots = 2;
 
 std::size_t bytes_of(const KvLayout::Cache& cache, std::int64_t pages) {
   return static_cast<std::size_t>(pages * cache.format.page_bytes());
@@ -18,7 +18,7 @@ std::size_t bytes_of(const KvLayout::Cache& cache, std::int64_t pages) {
 }  // namespace
 
 KvPool::KvPool(KvLayout layout, ocl::Runtimes runtimes)
-    : layout_(std::move(layout)), runtimes_(std::move(runtimes)), capacities_(layout_.windows.size()) {
+    : layout_(std::move(layout)), runtimes_(std::move(runtimes)), capacities_(layout_.state_group() + 1) {
   for (const auto& runtime : runtimes_)
     queues_.push_back(ocl::Queue::shared(runtime->device(), runtime->options().profiling));
   for (const auto& [variable, cache] : layout_.caches) buffers_[variable];
@@ -45,7 +45,7 @@ std::int64_t KvPool::most_pages_on(std::size_t part, std::size_t group, bool urg
   }
   if (page_bytes == 0) return most;
   const std::optional<std::int64_t>& tokens = runtime.options().kv_cache_tokens;
-  if (tokens) most = std::min(most, ceil_div(*tokens, selector::page_tokens));
+  if (tokens && group != layout_.state_group()) most = std::min(most, ceil_div(*tokens, selector::page_tokens));
 
   // Memory that the host shares is also everyone else's.
   const std::int64_t kept = urgent ? 0 : device.global_memory / (device.unified_memory && !tokens ? 4 : 10);
@@ -58,7 +58,8 @@ std::int64_t KvPool::most_pages_on(std::size_t part, std::size_t group, bool urg
 std::int64_t KvPool::grow(std::size_t group, std::int64_t pages, bool urgent) {
   const auto held = lock();
   std::int64_t& capacity = capacities_[group];
-  const std::int64_t ample = std::max(pages + least_growth, capacity + capacity / 2);
+  const std::int64_t least = group == layout_.state_group() ? least_growth_of_slots : least_growth;
+  const std::int64_t ample = std::max(pages + least, capacity + capacity / 2);
   const std::int64_t target =
       std::max(std::min(ample, most_pages(group, false)), urgent && pages <= most_pages(group, true) ? pages : 0);
   if (target <= capacity) return capacity;

@@ -13,13 +13,6 @@ namespace {
 
 using Kind = Expression::Kind;
 
-const Node* find_input(const Graph& graph, std::string_view name) {
-  for (const Port& port : graph.inputs) {
-    if (std::ranges::count(port.names, name) > 0) return port.node;
-  }
-  return nullptr;
-}
-
 /// An input of a node whose every element is factor * (past + tokens) + offset.
 struct LengthUse {
   Node* reader;
@@ -173,7 +166,8 @@ std::string why_not_shared(const Graph& graph, const TextInputs& inputs) {
   const std::vector<Node*> nodes = graph.nodes();
   for (const Node* node : nodes) {
     if (node->as<ReadValue>() != nullptr || node->as<Assign>() != nullptr)
-      return describe(*node) + " keeps state that is not a fused attention's KV cache";
+      return describe(*node) +
+             " keeps state that is neither a fused attention's KV cache nor a fused recurrent layer's";
     if (node->as<CachedAttention>() != nullptr && !node->as<CachedAttention>()->fixed.causal)
       return describe(*node) + " has a mask that is not shown to be causal with padding and a window";
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/primitives/sources.hpp"
 #include "graph/primitives/weights.hpp"
 
 namespace nibble::graph {
@@ -126,8 +127,7 @@ Layers find_layers(const Graph& graph) {
       layer->weights[nodes[i]] = body_bytes(graph.bodies[needs.index]);
     for (const Node* source : sources_of(*nodes[i])) {
       if (source_of(*source) == Source::constant) layer->weights[source] = constant_bytes(*source);
-      if (source_of(*source) == Source::kv_cache)
-        layer->kv_elements_per_token += (*source->shape)[1] * (*source->shape)[3];
+      if (source->as<KvCache>() != nullptr) layer->kv_elements_per_token += (*source->shape)[1] * (*source->shape)[3];
     }
   }
   return found;

@@ -1,4 +1,5 @@
 #include "graph/passes/dense.hpp"
+#include "graph/passes/recurrent.hpp"
 
 namespace nibble::graph {
 
@@ -18,10 +19,15 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"fuse_rms_norm", fuse_rms_norm, true},
       {"fuse_layer_norm", fuse_layer_norm, true},
       {"fuse_convolution", fuse_convolution, true},
+      {"fuse_short_convolutions", fuse_short_convolutions, true},
+      {"fuse_delta_rules", fuse_delta_rules, true},
+      {"gather_rotation_angles", gather_rotation_angles, true},
       {"slice_positions", slice_positions, false},
       {"fuse_fc_activation", fuse_fc_activation, true},
       {"merge_sibling_fcs", merge_sibling_fcs, true},
+      {"read_columns_in_place", read_columns_in_place, true},
       {"fuse_attention", fuse_attention, true},
+      {"take_positions_from_step", take_positions_from_step, true},
       {"fuse_dense_attention", fuse_dense_attention, true},
       {"fuse_experts", fuse_experts, true},
       {"fuse_fc_norm", fuse_fc_norm, true},

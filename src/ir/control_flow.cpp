@@ -85,6 +85,8 @@ struct Slicing {
     if (stride == 0 || part < 1) fail("its port map cuts parts of {} with a stride of {}", part, stride);
   }
 
+  bool takes_each_in_order() const { return start == 0 && end == -1 && stride == 1 && part == 1; }
+
   /// [turns, part]. Both `start` and `end` are inside the range.
   Tensor positions(const Operand& whole) const {
     const std::int64_t size = whole.shape[normalise_axis(axis, whole.rank())];
@@ -102,14 +104,17 @@ struct Slicing {
 
 /// Gives the body the turn's part of `whole`, and limits `turns` to the number of parts.
 Value pass_in_parts(Layer& layer, LoopBuilder& loop, Value whole, const Slicing& slicing, Value& turns) {
-  const Value positions = layer.add(HostTable(DataType::i64, Shape{dynamic, slicing.part}, 1,
-                                              [slicing](Operands in) { return slicing.positions(in[0]); }),
-                                    {whole});
-  const Value parts = layer.add(Gather(), {layer.shape_of(positions), layer.list({0}), layer.list({0})});
+  // The axis of the turns comes in front of that of a part's elements.
+  const std::int64_t axis = slicing.axis < 0 ? slicing.axis - 1 : slicing.axis;
+  const HostTable positions(DataType::i64, Shape{dynamic, slicing.part}, 1,
+                            [slicing](Operands in) { return slicing.positions(in[0]); });
+  const Value all = slicing.takes_each_in_order()
+                        ? layer.add(Unsqueeze(), {whole, layer.list({axis + 1})})
+                        : layer.add(Gather(), {whole, layer.add(positions, {whole}), layer.list({slicing.axis})});
+  const Value parts = layer.add(Gather(), {layer.shape_of(all), layer.list({axis}), layer.list({0})});
   turns = layer.eltwise("Select", {layer.eltwise("Less", {turns, layer.scalar_like(turns, 0)}), parts,
                                    layer.eltwise("Minimum", {turns, parts})});
-  return loop.pass_in_turn(layer.add(Gather(), {whole, positions, layer.list({slicing.axis})}),
-                           slicing.axis < 0 ? slicing.axis - 1 : slicing.axis);
+  return loop.pass_in_turn(all, axis);
 }
 
 /// Joins the entries along the first axis of `stack` on one of their own axes.

@@ -28,7 +28,7 @@ EngineOptions checked(const EngineOptions& options) {
 }
 
 std::unique_ptr<llm::TextCache> usual_cache(graph::Network& network, llm::PageTables& tables, bool only_pages) {
-  if (only_pages) return std::make_unique<llm::PrefixCache>(tables);
+  if (only_pages && !tables.has_states()) return std::make_unique<llm::PrefixCache>(tables);
   return std::make_unique<llm::Snapshots>(network, tables);
 }
 

@@ -46,7 +46,7 @@ class Engine::Impl {
 
   InferRequest request_;
   llm::PagedCache& pages_;
-  /// Whether all variables are KV caches, from which a step that was queued in vain is taken back for nothing.
+  /// Whether all variables are in pages or slots, from which a step that was queued in vain is taken back for nothing.
   bool only_pages_;
   /// With experts across ranks, queueing a step takes as long as running it, and a wait holds up the other ranks.
   bool split_;

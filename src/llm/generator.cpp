@@ -44,6 +44,7 @@ class Generator::Impl final : llm::TextCache {
     request.reset_state();
     kept.tokens.clear();
     context.clear();
+    checkpoint_.reset();
   }
 
   InferRequest request;
@@ -84,10 +85,21 @@ class Generator::Impl final : llm::TextCache {
 
   void restore(llm::Sequence& sequence, llm::Tokens text) override {
     llm::PageTables& tables = request.impl().pages->tables;
-    sequence.table = kept.table = request.impl().caches.only_sequence();
-    rewind(kept, reusable_tokens(kept, text, sequence.regime, engine_.network(), tables), engine_.network(), tables);
+    const auto reusable = [&](const llm::KeptText& other) {
+      return reusable_tokens(other, text, sequence.regime, engine_.network(), tables);
+    };
+    std::shared_ptr<llm::PageTable>& own = request.impl().caches.only_sequence();
+    kept.table = own;
+    if (checkpoint_ && reusable(*checkpoint_) == 0) checkpoint_.reset();
+    if (checkpoint_ && reusable(*checkpoint_) > reusable(kept)) {
+      kept = *checkpoint_;
+      kept.table = own = tables.fork(*checkpoint_->table);
+    }
+    sequence.table = own;
+    rewind(kept, reusable(kept), engine_.network(), tables);
+    plan_checkpoint(sequence, engine_.network().program());
     kept.regime = sequence.regime;
-    context.resize(kept.tokens.size());
+    context.assign(sequence.tokens.begin(), sequence.tokens.begin() + std::ssize(kept.tokens));
   }
 
   void offer(llm::Sequence& sequence, bool /*last*/) override {
@@ -95,8 +107,14 @@ class Generator::Impl final : llm::TextCache {
     kept.tokens.insert(kept.tokens.end(), added.begin(), added.end());
     context.insert(context.end(), sequence.tokens.begin() + std::ssize(context),
                    sequence.tokens.begin() + sequence.computed);
+    for (llm::KeptText& start : take_checkpoints(sequence, request.impl().pages->tables))
+      checkpoint_ = std::move(start);
   }
 
+  bool shed() override { return std::exchange(checkpoint_, std::nullopt).has_value(); }
+
+  /// For a model with recurrent states, the kept text up to shortly before the end of its last prompt.
+  std::optional<llm::KeptText> checkpoint_;
   Engine::Impl engine_;
 };
 

@@ -40,8 +40,8 @@ std::int64_t PageTables::Group::first_seen(std::int64_t position) const {
   return window == 0 ? 0 : std::max<std::int64_t>(position - std::max<std::int64_t>(window - 1, 1), 0) / page_tokens;
 }
 
-PageTables::PageTables(PageStore& store, const std::vector<std::int64_t>& windows, bool bounded)
-    : store_(store), bounded_(bounded) {
+PageTables::PageTables(PageStore& store, const std::vector<std::int64_t>& windows, bool bounded, bool has_states)
+    : store_(store), bounded_(bounded), has_states_(has_states) {
   for (const std::int64_t window : windows) groups_.push_back({window});
 }
 
@@ -144,6 +144,7 @@ std::shared_ptr<PageTable> PageTables::fork(PageTable& table) {
   table.writable_ = 0;
   auto copy = std::make_shared<PageTable>(*this);
   copy->length = table.length;
+  copy->states = {table.states.begin(), table.states.upper_bound(table.length)};
   for (std::size_t g = 0; g < groups_.size(); ++g) {
     for (const Page page : table.pages_[g] | std::views::take(pages_for(table.length)))
       copy->pages_[g].push_back(hold(g, page));
@@ -158,6 +159,7 @@ void PageTables::trim(PageTable& table, std::int64_t length) {
     for (auto& pages = table.pages_[g]; std::ssize(pages) > pages_for(length); pages.pop_back())
       release(g, pages.back());
   }
+  table.states.erase(table.states.upper_bound(length), table.states.end());
   table.length = length;
   table.writable_ = 0;
 }
@@ -176,6 +178,33 @@ bool PageTables::reaches(const PageTable& table, std::int64_t position) const {
     if (at(table.pages_[g], groups_[g].first_seen(position)) == no_page) return false;
   }
   return true;
+}
+
+bool PageTables::add_state(PageTable& table, std::int64_t position, bool urgent) {
+  if (!has_states_) return true;
+  const std::scoped_lock lock(mutex_);
+  table.states.erase(position);
+  if (free_slots_.empty()) {
+    const std::int64_t before = std::exchange(slots_, store_.grow(groups_.size(), slots_ + 1, urgent));
+    // So that giving a slot back cannot fail.
+    free_slots_.reserve(static_cast<std::size_t>(slots_));
+    for (std::int64_t slot = slots_ - 1; slot >= before; --slot) free_slots_.push_back(static_cast<Page>(slot));
+  }
+  if (free_slots_.empty()) return false;
+  auto slot = std::make_unique<const Page>(free_slots_.back());
+  store_.hand_over(groups_.size(), *slot);
+  free_slots_.pop_back();
+  table.states.emplace(position, std::shared_ptr<const Page>(slot.release(), [this](const Page* own) {
+                         const std::scoped_lock held(mutex_);
+                         free_slots_.push_back(*std::unique_ptr<const Page>(own));
+                       }));
+  return true;
+}
+
+std::int64_t PageTables::last_state(const PageTable& table, std::int64_t position) const {
+  if (!has_states_) return position;
+  const auto after = table.states.upper_bound(position);
+  return after == table.states.begin() ? 0 : std::prev(after)->first;
 }
 
 std::shared_ptr<PageTable> PageTables::find(std::int64_t regime, Tokens text) {
@@ -237,7 +266,7 @@ void PageTables::withdraw(PageTable& table) {
 
 PageTables::Counts PageTables::counts() const {
   const std::scoped_lock lock(mutex_);
-  Counts counts;
+  Counts counts{.used_slots = slots_ - std::ssize(free_slots_)};
   for (const Group& group : groups_)
     counts.used += group.used(), counts.cached += std::ssize(group.idle), counts.free += std::ssize(group.free);
   return counts;

@@ -36,6 +36,10 @@ class PageTable {
   /// The tokens that it holds, counting those of steps that are queued. Raise it once room is reserved.
   std::int64_t length = 0;
 
+  /// Its recurrent states, if the model has any. Each is written once, by the step that computes its last token.
+  graph::States states;
+  void drop_earlier_states() { states.erase(states.begin(), states.lower_bound(length)); }
+
   /// For each page group.
   const std::vector<std::vector<Page>>& pages() const { return pages_; }
 
@@ -60,7 +64,8 @@ class PageTables {
  public:
   /// `windows` has each page group's sliding window, or 0. The store grows before any cached page is evicted if it is
   /// `bounded`, and otherwise only while the cached pages are few beside those that were ever in use at once.
-  PageTables(PageStore& store, const std::vector<std::int64_t>& windows, bool bounded);
+  /// With `has_states`, its page group after those has the slots.
+  PageTables(PageStore& store, const std::vector<std::int64_t>& windows, bool bounded, bool has_states = false);
 
   /// Lets `table` be written up to `end`. Groups without a window get pages up to `horizon`, so that a long prompt is
   /// sure of them. If there is no room it changes nothing.
@@ -74,6 +79,13 @@ class PageTables {
   /// Whether the pages that a query at `position` sees are still there.
   bool reaches(const PageTable& table, std::int64_t position) const;
 
+  bool has_states() const { return has_states_; }
+  /// Gives the table a new slot for its state after `position` tokens, unless there is no room. Without states it does
+  /// nothing, and succeeds.
+  bool add_state(PageTable& table, std::int64_t position, bool urgent);
+  /// The most tokens up to `position` after which the table's text can go on. A state cannot take tokens back.
+  std::int64_t last_state(const PageTable& table, std::int64_t position) const;
+
   /// A table with the longest start of `text` that is cached. Only texts of one `regime` share pages.
   std::shared_ptr<PageTable> find(std::int64_t regime, Tokens text);
   /// Caches the whole pages of a table from `find`, and if this is the `last` call also a started one. `text` is what
@@ -83,7 +95,7 @@ class PageTables {
   void withdraw(PageTable& table);
 
   struct Counts {
-    std::int64_t used = 0, cached = 0, free = 0;
+    std::int64_t used = 0, cached = 0, free = 0, used_slots = 0;
   };
   Counts counts() const;
 
@@ -121,7 +133,9 @@ class PageTables {
 
   mutable std::recursive_mutex mutex_;
   PageStore& store_;
-  bool bounded_;
+  bool bounded_, has_states_;
+  std::int64_t slots_ = 0;
+  std::vector<Page> free_slots_;
   /// Its children stand for the regimes.
   std::shared_ptr<PrefixNode> root_ = std::make_shared<PrefixNode>();
   std::vector<Group> groups_;

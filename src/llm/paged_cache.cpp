@@ -6,7 +6,8 @@ namespace nibble::llm {
 
 PagedCache::PagedCache(const graph::Program& program)
     : pool(program.kv().caches.empty() ? nullptr : std::make_shared<graph::KvPool>(program.kv(), program.runtimes())),
-      tables(*this, program.kv().windows, program.options().kv_cache_tokens.has_value()),
+      tables(*this, program.kv().windows, program.options().kv_cache_tokens.has_value(),
+             program.kv().state_bytes() > 0),
       bound_(program.options().kv_cache_tokens),
       poisons_(program.options().buffer_reuse == BufferReuse::poison) {}
 

@@ -99,9 +99,27 @@ void Scheduler::restore(Sequence& sequence) {
   sequence.regime = regime_of(sequence);
   // The last token is always computed, for its logits, and so are the rows that have yet to be scored.
   const std::int64_t reusable = sequence.scoring() ? sequence.scored : std::ssize(sequence.tokens) - 1;
+  sequence.checkpoints.clear();
   cache_.restore(sequence,
                  sequence.text().first(rules_.caches && can_cut(sequence) ? static_cast<std::size_t>(reusable) : 0));
+  if (!rules_.caches || !can_cut(sequence)) sequence.checkpoints.clear();
   sequence.computed = sequence.table->length;
+}
+
+/// Makes room for a step up to `end`. It leaves its recurrent states in other slots than the one that it starts from,
+/// so that it can be taken back. Those of the step before are no longer needed for that, even if it is still running.
+bool Scheduler::reserve(Sequence& sequence, std::int64_t end, bool urgent) {
+  PageTable& table = *sequence.table;
+  std::erase_if(table.states, [&](const auto& state) {
+    return state.first > table.length || (state.first < table.length && !sequence.checkpoints.contains(state.first));
+  });
+  if (!tables_.reserve(table, end, sequence.length(), urgent) || !tables_.add_state(table, end, urgent)) return false;
+  for (const std::int64_t position : sequence.checkpoints) {
+    // It can do without, but an older text is worth less.
+    if (position > table.length && position < end && !tables_.add_state(table, position, false) && cache_.shed())
+      tables_.add_state(table, position, false);
+  }
+  return true;
 }
 
 void Scheduler::give_up(Sequence& sequence, bool trusted) {
@@ -133,10 +151,7 @@ void Scheduler::admit() {
     Sequence& sequence = *next++->second;
     if (awaits_prefix(sequence, prefilling)) continue;
     restore(sequence);
-    const auto fits = [&] {
-      return tables_.reserve(*sequence.table, sequence.computed + chunk_of(sequence), sequence.length(), false);
-    };
-    while (!fits() && !running_.empty()) {
+    while (!reserve(sequence, sequence.computed + chunk_of(sequence), false) && !running_.empty()) {
       if (cache_.shed()) continue;
       sequence.table.reset();
       sequence.plain.reset();
@@ -195,8 +210,7 @@ Batch Scheduler::next(bool ahead) {
   Batch batch;
   for (Batch::Entry& entry : choose()) {
     Sequence& sequence = *entry.sequence;
-    while (sequence.table &&
-           !tables_.reserve(*sequence.table, entry.past + entry.rows, sequence.length(), running_.size() == 1)) {
+    while (sequence.table && !reserve(sequence, entry.past + entry.rows, running_.size() == 1)) {
       if (ahead) return {};
       if (cache_.shed()) continue;
       if (running_.size() > 1) {
@@ -236,6 +250,10 @@ std::int64_t Scheduler::draft_room(const Sequence& sequence, std::int64_t most) 
 void Scheduler::add_draft(Batch& batch, Sequence& sequence, std::vector<Token> draft) {
   const std::int64_t end = sequence.length() + std::ssize(draft);
   if (!tables_.reserve(*sequence.table, end, end, false)) return;
+  // The text may go on after any of its tokens.
+  for (std::int64_t position = sequence.length() + 1; position <= end; ++position) {
+    if (!tables_.add_state(*sequence.table, position, false)) return;
+  }
   Batch::Entry& entry =
       *std::ranges::find(batch.entries, sequence.id, [](const auto& own) { return own.sequence->id; });
   entry.rows += std::ssize(draft);

@@ -78,6 +78,7 @@ class Scheduler {
   std::int64_t regime_of(const Sequence& sequence) const;
   std::int64_t chunk_of(const Sequence& sequence) const;
   void restore(Sequence& sequence);
+  bool reserve(Sequence& sequence, std::int64_t end, bool urgent);
   void give_up(Sequence& sequence, bool trusted);
   bool awaits_prefix(const Sequence& sequence, std::span<const Sequence* const> prefilling) const;
   void admit();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 
 #include "kernel_selector/sample/sample.hpp"
 #include "nibble/engine.hpp"
@@ -32,6 +33,8 @@ struct Sequence {
   /// Null while it waits. The table holds tokens of this regime, of which `computed` are from steps that have ended.
   std::shared_ptr<PageTable> table = {};
   std::int64_t regime = 0, computed = 0;
+  /// The numbers of tokens after which its TextCache wants to keep a recurrent state.
+  std::set<std::int64_t> checkpoints = {};
   /// Null if the model has none, or if they stay in the network.
   std::shared_ptr<PlainValues> plain = {};
   /// The sampler's rows for its penalties and biases, which it keeps while it is preempted.
@@ -107,7 +110,7 @@ class TextCache {
  public:
   virtual ~TextCache() = default;
   /// Gives the sequence a table, and plain values, for the longest start of `text` that it has in the sequence's
-  /// regime.
+  /// regime. It may ask for checkpoints.
   virtual void restore(Sequence& sequence, Tokens text) = 0;
   /// Told after each step of what the sequence has computed, and a `last` time before it gives up its table.
   virtual void offer(Sequence& /*sequence*/, bool /*last*/) {}

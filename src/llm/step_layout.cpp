@@ -21,6 +21,10 @@ void add_rows(StepLayout& layout, const Batch::Entry& entry, std::int64_t past, 
   }
 }
 
+graph::Step::Sequence part_of(const Batch::Entry& entry, std::int64_t first_row, std::int64_t rows, std::int64_t past) {
+  return {first_row, rows, past, entry.sequence->table->pages(), &entry.sequence->table->states};
+}
+
 }  // namespace
 
 std::int64_t row_bucket(std::int64_t rows, bool gpu) {
@@ -43,7 +47,7 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
   const auto next_row = [&] { return std::ssize(layout.rows) / 2; };
   for (const Batch::Entry& entry : batch.entries) {
     const std::int64_t count = entry.rows - (entry.draws ? 1 : 0);
-    if (count > 0) sequences.push_back({next_row(), count, entry.past, entry.sequence->table->pages()});
+    if (count > 0) sequences.push_back(part_of(entry, next_row(), count, entry.past));
     if (entry.scored_rows > 0) layout.first_scores.push_back(next_row() + entry.first_scored - entry.past);
     add_rows(layout, entry, entry.past, count);
   }
@@ -59,7 +63,7 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
   for (const Batch::Entry& entry : batch.entries) {
     if (!entry.draws) continue;
     const std::int64_t last = entry.past + entry.rows - 1;
-    *slot++ = {next_row(), 1, last, entry.sequence->table->pages()};
+    *slot++ = part_of(entry, next_row(), 1, last);
     add_rows(layout, entry, last, 1);
   }
   return layout;
@@ -73,8 +77,8 @@ StepLayout lay_out_drafted(const Batch& batch, bool gpu) {
   sequences.resize(static_cast<std::size_t>(decoding));
   std::size_t slot = 0;
   for (const Batch::Entry& entry : batch.entries) {
-    (entry.draft.empty() ? sequences[slot++] : sequences.emplace_back()) = {std::ssize(layout.rows) / 2, entry.rows,
-                                                                            entry.past, entry.sequence->table->pages()};
+    (entry.draft.empty() ? sequences[slot++] : sequences.emplace_back()) =
+        part_of(entry, std::ssize(layout.rows) / 2, entry.rows, entry.past);
     add_rows(layout, entry, entry.past, entry.rows);
   }
   const std::int64_t used = std::ssize(layout.rows) / 2;
@@ -89,7 +93,7 @@ StepLayout lay_out_alone(const Batch& batch) {
   const Batch::Entry& entry = batch.entries.at(0);
   const std::int64_t last = entry.rows - entry.draw_count();
   const std::int64_t first_logits = entry.scored_rows > 0 ? entry.first_scored - entry.past : last;
-  StepLayout layout{{{{0, entry.rows, entry.past, entry.sequence->table->pages()}}},
+  StepLayout layout{{{part_of(entry, 0, entry.rows, entry.past)}},
                     {entry.rows, entry.past, first_logits, 0, 0, batch.text_length},
                     {},
                     last - first_logits,

@@ -92,7 +92,7 @@ void StepRunner::abandon(const Batch& batch) {
 void StepRunner::enqueue(const Batch& batch) try {
   Slot& slot = slots_[sent_ % slots_.size()];
   const StepLayout& layout = slot.layout = lay_out(batch, network_.program());
-  std::vector<std::int32_t> words = layout.step.to_words();
+  std::vector<std::int32_t> words = layout.step.to_words(network_.program().kv().needs_runs);
   const std::int64_t rows_at = append_words(words, layout.rows);
   const Sampler::Draws draws = batch.draws_later ? Sampler::Draws() : append_draws(batch, slot, words);
 

@@ -152,7 +152,7 @@ void add_memory(InferenceSummary& summary, const Program& program, std::span<con
   }
   for (const auto& [variable, cache] : program.kv().caches) {
     for (std::int64_t* bytes : {&summary.kv_bytes_per_token, &parts[cache.part].kv_bytes_per_token})
-      *bytes += cache.format.page_bytes() / selector::page_tokens;
+      *bytes += cache.state ? 0 : cache.format.page_bytes() / selector::page_tokens;
   }
   summary.tier = join(tiers, " + ");
   summary.weight_bytes = program.weight_bytes();

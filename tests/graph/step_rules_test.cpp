@@ -135,8 +135,14 @@ const std::vector<Case> cases{
                       m.op("Divide", {frequencies(m), m.op("Power", {stretch, m.ir.scalar(3)})}));
      },
      true},
-    {"positions_from_cache", Cuts::anywhere, "no input position_ids",
+    {"positions_from_cache", Cuts::anywhere, "",
      [](M& m) { return m.layer(m.embedded, m.additive(m.causal()), frequencies(m)); }, false, false},
+    {"uneven_split", Cuts::anywhere, "",
+     [](M& m) {
+       const Port parts = m.ir.op(
+           "VariadicSplit", {m.project(m.embedded, M::width + 5), m.integer(2), m.ir.integers({3, -1, 2})}, {}, 3);
+       return m.op("Add", {m.embedded, m.attend(parts.next(), parts.next(), parts.next(), m.additive(m.causal()))});
+     }},
     {"rotation_table_sliced_to_the_text", Cuts::anywhere, "KV cache's length",
      [](M& m) {
        const Port table = m.slice(m.ir.constant(Random(3).tensor(f32, {128, M::width})), m.integer(0), m.total, 0);

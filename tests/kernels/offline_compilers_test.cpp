@@ -3,6 +3,7 @@
 
 #include "graph/ocl/runtime.hpp"
 #include "kernel_selector/experts/expert_product.hpp"
+#include "kernel_selector/recurrent/recurrent.hpp"
 #include "kernel_selector/sample/sample.hpp"
 #include "kernel_selector/xmx.hpp"
 #include "tests/support/support.hpp"
@@ -59,6 +60,7 @@ std::map<std::string, Launch> default_launches(const DeviceCaps& device) {
   add("by expert", ExpertProduct{gate_up({u4, 1536, 2048, 128, 128, f16, u8, 0, Layout::osv32}, 1), 4096, 8, 8});
   for (const int queries : {1, 512}) add_attention(28, 128, f16, queries);
   add_attention(16, 64, u8, 1);
+  add("delta rule", DeltaRule{32, 128, 128, 0.09F, 1e-6F, 1e-6F, 512, 8, 8});
   add("norm", RmsNorm{f16, f16, 8, 4096, 1e-6F, 0, RmsNorm::Residual::before});
   add("argmax", Reduce{Reduction::argmax, f32, {1 << 24}, {true}});
   add("combine", ExpertCombine{bf16, 8, 8, 7168, 64, true});

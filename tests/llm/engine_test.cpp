@@ -2,88 +2,10 @@
 
 #include "src/llm/step_layout.hpp"
 #include "src/plugin/impl.hpp"
-#include "tests/support/support.hpp"
+#include "tests/support/engine.hpp"
 
 namespace nibble::test {
 namespace {
-
-using End = EngineEvent::End;
-
-struct Request {
-  Integers prompt;
-  GenerationOptions options;
-};
-
-struct Answer {
-  Integers tokens;
-  std::optional<End> end;
-  std::int64_t cached_tokens = 0;
-  std::string error;
-};
-
-struct Answers : std::map<RequestId, Answer> {
-  void step(Engine& engine) {
-    for (const EngineEvent& event : engine.step()) {
-      Answer& answer = (*this)[event.request];
-      EXPECT_FALSE(answer.end);
-      if (event.token) answer.tokens.push_back(*event.token);
-      if (event.error) answer.error = error_of([&] { std::rethrow_exception(event.error); });
-      answer.end = event.end, answer.cached_tokens = event.cached_tokens;
-    }
-  }
-  void finish(Engine& engine) {
-    while (!engine.idle()) step(engine);
-  }
-};
-
-Answer run(Engine& engine, const Integers& prompt, const GenerationOptions& options) {
-  const RequestId id = engine.add(prompt, options);
-  Answers answers;
-  answers.finish(engine);
-  return answers.at(id);
-}
-
-Integers joined(Integers first, const Integers& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-/// Of all kinds of length and sampling.
-std::vector<Request> mixed_requests(const CompiledModel& model) {
-  const auto prompt = [&](std::int64_t length) { return bench::random_tokens(model, length, length); };
-  return {{prompt(41), {20}},
-          {prompt(1), {3, {}, 1, 0, 1, 1, 5}},
-          {prompt(100), {12, {}, 0.8F, 20, 0.9F, 1, 6}},
-          {prompt(32), {40, {}, 0, 0, 1, 1.7F}},
-          {joined(prompt(41), prompt(9)), {9, {}, 1.2F, 0, 0.6F, 1.3F, 7}},
-          {prompt(63), {25}}};
-}
-
-/// One request joins at each step, and each must get the tokens that it gets alone from `reference`.
-EngineStatistics expect_as_alone(const CompiledModel& model, const CompiledModel& reference,
-                                 const EngineOptions& options = {.step_rows = 24}) {
-  Engine engine(model, options);
-  Answers answers;
-  std::map<RequestId, Request> asked;
-  for (const Request& request : mixed_requests(model)) {
-    asked[engine.add(request.prompt, request.options)] = request;
-    answers.step(engine);
-  }
-  answers.finish(engine);
-  for (const auto& [id, request] : asked) {
-    EXPECT_EQ(answers[id].tokens, Generator(reference).generate(request.prompt, request.options).tokens) << id;
-    EXPECT_EQ(answers[id].end, End::length) << answers[id].error;
-  }
-  EXPECT_EQ(engine.statistics().used_pages, 0);
-  return engine.statistics();
-}
-
-/// Every page that changes hands, and every buffer that is freed, is filled with NaN.
-CompiledModel poisoned(const fs::path& path, std::optional<std::int64_t> tokens = {}, Options options = exact()) {
-  options.buffer_reuse = BufferReuse::poison;
-  options.kv_cache_tokens = tokens;
-  return Core().compile_model(path, "", options);
-}
 
 TEST(Engine, ARequestGetsTheSameTokensInAnyCompany) {
   const CompiledModel model = poisoned(tiny_model());

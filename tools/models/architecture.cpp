@@ -34,6 +34,12 @@ constexpr Entry families[] = {
       "sliding_window": 4096)"},
     {"qwen3", R"("vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
       "head_dim": 128, "sliding_window": 4096)"},
+    {"qwen3_5", R"("vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32,
+      "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "partial_rotary_factor": 0.25)"},
+    {"qwen3_next", R"("vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 48,
+      "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "partial_rotary_factor": 0.25,
+      "num_experts": 512, "num_experts_per_tok": 10, "moe_intermediate_size": 512,
+      "shared_expert_intermediate_size": 512, "norm_topk_prob": true)"},
     {"qwen3_moe", R"("vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144, "num_hidden_layers": 24,
       "num_key_value_heads": 4, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
       "sliding_window": 4096)"},
@@ -78,13 +84,20 @@ constexpr Entry presets[] = {
       "num_attention_heads": 64, "num_key_value_heads": 8, "rope_theta": 1e6)"},
     {"qwen3-30b-a3b", R"("model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128, "norm_topk_prob": true,
       "rope_theta": 1e6)"},
+    {"qwen3.5-9b", R"("model_type": "qwen3_5", "rope_theta": 1e7)"},
+    {"qwen3-next-80b-a3b", R"("model_type": "qwen3_next", "rope_theta": 1e7)"},
+    {"qwen3-next-tiny", R"("model_type": "qwen3_next", "vocab_size": 1000, "hidden_size": 256,
+      "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128, "num_hidden_layers": 3,
+      "full_attention_interval": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "num_experts": 8,
+      "num_experts_per_tok": 2, "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 32,
+      "linear_value_head_dim": 64)"},
     {"qwen2-tiny", R"("model_type": "qwen2", "vocab_size": 1000, "hidden_size": 256, "intermediate_size": 384,
       "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 1e6)"},
     {"qwen3-moe-tiny", R"("model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 256,
       "moe_intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
       "num_experts": 8, "num_experts_per_tok": 2, "norm_topk_prob": true, "rope_theta": 1e6)"}};
 
-constexpr std::int64_t most_layers = 1 << 10, most_heads = 1 << 10, most_experts = 1 << 12;
+constexpr std::int64_t most_layers = 1 << 10, most_heads = 1 << 10, most_experts = 1 << 12, most_taps = 16;
 constexpr std::int64_t widest_head = 1 << 10, widest_hidden = 1 << 16, widest_intermediate = 1 << 18;
 constexpr std::int64_t largest_vocabulary = 1 << 22, longest_text = (std::int64_t{1} << 31) - 1;
 
@@ -228,13 +241,13 @@ void read_window(Architecture& a, const Fields& config, std::string_view family)
 }
 
 void read_experts(Architecture& a, const Fields& config, std::string_view family) {
-  if (family != "mixtral" && family != "gpt_oss" && !family.ends_with("moe")) return;
+  if (family != "mixtral" && family != "gpt_oss" && family != "qwen3_next" && !family.ends_with("moe")) return;
   a.experts = config.size(config.has("num_local_experts") ? "num_local_experts" : "num_experts", most_experts);
   a.experts_per_token = config.size("num_experts_per_tok", a.experts);
   if (family == "gpt_oss") a.expert_spelling = ExpertSpelling::gpt_oss;
   if (family == "granitemoe") a.expert_spelling = ExpertSpelling::sorted;
   if (!family.starts_with("qwen")) return;
-  if (family == "qwen2_moe")
+  if (family == "qwen2_moe" || family == "qwen3_next")
     a.shared_intermediate = config.size("shared_expert_intermediate_size", widest_intermediate);
   a.dense_intermediate = std::exchange(a.intermediate, config.size("moe_intermediate_size", widest_intermediate));
   a.normalised_routing = config.flag("norm_topk_prob");
@@ -264,6 +277,31 @@ void read_granite(Architecture& a, const Fields& config) {
   a.embedding_factor = config.positive_or(1, "embedding_multiplier");
   a.residual_factor = config.positive_or(1, "residual_multiplier");
   a.score_factor = config.positive("attention_multiplier");
+}
+
+void read_delta_net(Architecture& a, const Fields& config, std::string_view family) {
+  a.gated_attention = true;
+  a.takes_positions = family != "qwen3_next";
+  DeltaNet& d = a.delta;
+  d.grouped_projections = family == "qwen3_next";
+  d.key_heads = config.size_or(16, "linear_num_key_heads", most_heads);
+  d.heads = config.size_or(32, "linear_num_value_heads", most_heads);
+  if (d.heads % d.key_heads != 0)
+    fail("'linear_num_value_heads', {}, is no multiple of 'linear_num_key_heads', {}", d.heads, d.key_heads);
+  d.key_dim = config.size_or(128, "linear_key_head_dim", widest_head);
+  d.value_dim = config.size_or(128, "linear_value_head_dim", widest_head);
+  d.taps = config.size_or(4, "linear_conv_kernel_dim", most_taps);
+  const Json types = config.list("layer_types");
+  if (!types.empty() && std::ssize(types) < a.layers)
+    fail("'layer_types' has {} entries for {} layers", types.size(), a.layers);
+  const std::int64_t period = config.size_or(4, "full_attention_interval", most_layers);
+  for (std::int64_t layer = 0; layer < a.layers; ++layer) {
+    const Json type =
+        types.empty() ? Json((layer + 1) % period == 0 ? "full_attention" : "linear_attention") : types[layer];
+    if (type != "full_attention" && type != "linear_attention")
+      refuse("layer_types", type, "full_attention or linear_attention");
+    if (type == "linear_attention") d.layers.insert(layer);
+  }
 }
 
 const Entry& find_family(const Fields& config) {
@@ -323,6 +361,7 @@ Architecture read_config(const Json& given, bool needs_sizes) {
   a.rotation = read_rotation(config, a.head_dim);
   a.rotation.by_halves = family.name == "gpt_oss";
   if (family.name == "gemma3") read_gemma(a, all);
+  if (family.name == "qwen3_5" || family.name == "qwen3_next") read_delta_net(a, config, family.name);
   if (family.name == "granitemoe") read_granite(a, config);
   if (a.rotation.width == a.head_dim) a.rotation.width = 0;
   // The exporter's own preset for it has these too, since 128 does not divide its width.

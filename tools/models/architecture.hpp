@@ -33,6 +33,14 @@ struct Rotation {
   bool by_halves = false;
 };
 
+/// The layers that have the gated delta rule in place of attention.
+struct DeltaNet {
+  std::set<std::int64_t> layers = {};
+  std::int64_t key_heads = 0, heads = 0, key_dim = 0, value_dim = 0, taps = 0;
+  /// Qwen3-Next has one matrix for q, k, v and z and one for b and a, each ordered by head of keys.
+  bool grouped_projections = false;
+};
+
 /// A decoder-only language model, and how its weights are stored.
 struct Architecture {
   std::int64_t vocabulary, hidden, intermediate, layers, heads, kv_heads, head_dim;
@@ -74,6 +82,12 @@ struct Architecture {
   /// Gemma has GeGLU, a norm after each block too, and another rotation in the layers with a window.
   bool gelu = false, post_norms = false;
   std::optional<Rotation> window_rotation = {};
+
+  DeltaNet delta = {};
+  /// Each head's query comes with a gate for its result.
+  bool gated_attention = false;
+  /// Otherwise the positions count on from the KV cache's length.
+  bool takes_positions = true;
 };
 
 std::vector<std::string> preset_names();

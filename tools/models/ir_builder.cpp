@@ -93,6 +93,44 @@ IrBuilder::Port IrBuilder::scalar(double value, DataType type, std::size_t rank)
   return constant(Tensor::from_floats(type, Shape(rank, 1), {&value, 1}));
 }
 
+IrBuilder::Port IrBuilder::loop(Port turns, const std::vector<Port>& sliced, int axis, const std::vector<Port>& carried,
+                                const std::function<std::vector<Port>(const std::vector<Port>&)>& body) {
+  std::vector<Port> inputs{turns, scalar(1, DataType::boolean)};
+  inputs.insert(inputs.end(), sliced.begin(), sliced.end());
+  inputs.insert(inputs.end(), carried.begin(), carried.end());
+  const Port outputs = op("Loop", inputs, {}, static_cast<int>(carried.size()));
+  pugi::xml_node map = by_id_.back().append_child("port_map");
+  pugi::xml_node back_edges = by_id_.back().append_child("back_edges");
+  pugi::xml_node inner = by_id_.back().append_child("body");
+  const auto outer_layers = std::exchange(layers_, inner.append_child("layers"));
+  const auto outer_edges = std::exchange(edges_, inner.append_child("edges"));
+  const auto connect = [&](const char* kind, int port, int layer) {
+    pugi::xml_node entry = map.append_child(kind);
+    entry.append_attribute("external_port_id") = port;
+    entry.append_attribute("internal_layer_id") = layer;
+    return entry;
+  };
+
+  std::vector<Port> parameters{op("Parameter", {}, {{"shape", ""}, {"element_type", "i32"}})};
+  connect("input", -1, parameters[0].layer).append_attribute("purpose") = "current_iteration";
+  for (std::size_t i = 2; i < inputs.size(); ++i) {
+    parameters.push_back(
+        op("Parameter", {}, {{"shape", i < 2 + sliced.size() ? "..." : "?,?,?,?"}, {"element_type", "f32"}}));
+    pugi::xml_node entry = connect("input", static_cast<int>(i), parameters.back().layer);
+    if (i < 2 + sliced.size()) entry.append_attribute("axis") = axis;
+  }
+  for (int i = 0; const Port next : body(parameters)) {
+    const int result = op("Result", {next}, {}, 0).layer;
+    connect("output", outputs.port + i, result);
+    pugi::xml_node edge = back_edges.append_child("edge");
+    edge.append_attribute("from-layer") = result;
+    edge.append_attribute("to-layer") = parameters.at(1 + sliced.size() + static_cast<std::size_t>(i++)).layer;
+  }
+  layers_ = outer_layers;
+  edges_ = outer_edges;
+  return outputs;
+}
+
 IrBuilder::Port IrBuilder::named(Port port, const std::string& name) {
   by_id_.at(static_cast<std::size_t>(port.layer)).attribute("name") = name.c_str();
   return port;

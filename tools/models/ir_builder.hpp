@@ -40,6 +40,10 @@ class IrBuilder {
   Port convert(Port x, DataType type) {
     return op("Convert", {x}, {{"destination_type", std::string(to_string(type))}});
   }
+  /// A Loop of `turns` turns. Its body takes the turn's number, each of `sliced` one entry at a time along `axis`, and
+  /// `carried`, whose next values it returns. The loop's outputs are the last of those.
+  Port loop(Port turns, const std::vector<Port>& sliced, int axis, const std::vector<Port>& carried,
+            const std::function<std::vector<Port>(const std::vector<Port>&)>& body);
   /// Names the layer behind a port.
   Port named(Port port, const std::string& name);
   void result(Port port, const std::string& name);

@@ -3,22 +3,23 @@
 #include <cmath>
 #include <utility>
 
-#include "tools/models/mlp_writer.hpp"
+#include "tools/models/delta_writer.hpp"
 
 namespace nibble::models {
 namespace {
 
 using enum DataType;
 
-class Writer : MlpWriter {
+class Writer : DeltaWriter {
  public:
-  using MlpWriter::MlpWriter;
+  using DeltaWriter::DeltaWriter;
 
   std::filesystem::path write(const std::function<void(std::size_t)>& approve) {
     ids_ = ir_.parameter("input_ids", i64, "?,?");
     attention_mask_ = ir_.parameter("attention_mask", i64, "?,?");
-    const Port positions = ir_.parameter("position_ids", i64, "?,?");
+    Port positions = a_.takes_positions ? ir_.parameter("position_ids", i64, "?,?") : Port{};
     beams_ = ir_.parameter("beam_idx", i32, "?");
+    if (!a_.takes_positions) positions = counted_positions();
     const Tables tables = rotation_tables(a_.rotation, positions);
     const Tables window_tables = a_.window_rotation ? rotation_tables(*a_.window_rotation, positions) : tables;
 
@@ -32,7 +33,10 @@ class Writer : MlpWriter {
     for (std::int64_t layer = 0; layer < a_.layers; ++layer) {
       prefix_ = fmt::format("layers.{}.", layer);
       const bool is_full = a_.full_attention_layers.contains(layer);
-      x = added(attention(rms_norm(x, a_.hidden, 3), is_full ? 0 : a_.window, is_full ? tables : window_tables));
+      const Port normalised = rms_norm(x, a_.hidden, 3);
+      x = added(a_.delta.layers.contains(layer)
+                    ? delta_net(normalised, beams_)
+                    : attention(normalised, is_full ? 0 : a_.window, is_full ? tables : window_tables));
       x = added(mlp(rms_norm(x, a_.hidden, 3), layer));
     }
     prefix_.clear();
@@ -48,17 +52,7 @@ class Writer : MlpWriter {
   };
 
   Port range(Port start, Port stop) { return ir_.op("Range", {start, stop, index(1)}, {{"output_type", "i64"}}); }
-  Port swap_heads(Port x) { return ir_.op("Transpose", {x, list({0, 2, 1, 3})}); }
   Port scaled(Port x, double factor) { return factor == 1 ? x : ir_.op("Multiply", {x, ir_.scalar(factor, f32, 3)}); }
-
-  Port rms_norm(Port x, std::int64_t width, std::size_t rank) {
-    const Port mean = reduce("ReduceMean", ir_.op("Power", {x, ir_.scalar(2, f32, rank)}), -1, true);
-    const Port root = ir_.op("Sqrt", {ir_.op("Add", {mean, ir_.scalar(a_.epsilon, f32, rank)})});
-    Shape shape(rank, 1);
-    shape.back() = width;
-    const Port normalised = ir_.op("Multiply", {x, ir_.op("Divide", {ir_.scalar(1, f32, rank), root})});
-    return ir_.op("Multiply", {weights_.uniform(f32, shape, 0.7, 1.3), normalised});
-  }
 
   std::int64_t rotated_width() const { return a_.rotation.width > 0 ? a_.rotation.width : a_.head_dim; }
 
@@ -130,16 +124,30 @@ class Writer : MlpWriter {
     return ir_.op("Select", {ir_.op("BitwiseAnd", {seen, present}), ir_.scalar(0), ir_.scalar(-65504)});
   }
 
-  /// Appends to the variable, and returns all its rows with each head repeated for its group.
-  Port append(const std::string& name, Port rows, Port x, std::int64_t window) {
+  Port cache(const std::string& variable) {
+    if (caches_.contains(variable)) return caches_.at(variable);
     const Port batch = unsqueeze(size_of(ids_, 0), {0});
     const Port empty =
         ir_.op("Broadcast", {ir_.scalar(0), concat({batch, list({a_.kv_heads, 0, a_.head_dim})})}, {{"mode", "numpy"}});
     const Port read = ir_.op("ReadValue", {empty},
-                             {{"variable_id", prefix_ + name},
+                             {{"variable_id", variable},
                               {"variable_type", "f32"},
                               {"variable_shape", fmt::format("?,{},?,{}", a_.kv_heads, a_.head_dim)}});
-    const Port past = ir_.op("Gather", {read, beams_, index(0)});
+    return caches_[variable] = ir_.op("Gather", {read, beams_, index(0)});
+  }
+
+  /// From the length of the first KV cache on.
+  Port counted_positions() {
+    std::int64_t layer = 0;
+    while (a_.delta.layers.contains(layer)) ++layer;
+    const Port past = size_of(cache(fmt::format("layers.{}.key", layer)), 2);
+    return unsqueeze(range(past, ir_.op("Add", {past, size_of(ids_, 1)})), {0});
+  }
+
+  /// Appends to the variable, and returns all its rows with each head repeated for its group.
+  Port append(const std::string& name, Port rows, Port x, std::int64_t window) {
+    const Port batch = unsqueeze(size_of(ids_, 0), {0});
+    const Port past = cache(prefix_ + name);
     if (!masks_.contains(window)) masks_[window] = write_mask(past, x, window);
     const Port all = concat({past, rows}, -2);
     ir_.op("Assign", {all}, {{"variable_id", prefix_ + name}});
@@ -174,15 +182,27 @@ class Writer : MlpWriter {
       y = reshape(y, list({0, 0, heads, a_.head_dim}), true);
       return swap_heads(normalised ? rms_norm(y, a_.head_dim, 4) : y);
     };
-    const Port q = rotate(project("q_proj", a_.heads, a_.qk_norm), tables);
+    const std::int64_t width = a_.heads * a_.head_dim;
+    Port gated;
+    if (a_.gated_attention) {
+      const Port both = linear(x, {2 * width}, a_.hidden, 1, a_.qkv_bias, "q_proj");
+      gated = split(reshape(both, list({0, 0, -1, 2 * a_.head_dim}), true), {a_.head_dim, -1});
+    }
+    const Port q = rotate(
+        a_.gated_attention ? swap_heads(rms_norm(gated, a_.head_dim, 4)) : project("q_proj", a_.heads, a_.qk_norm),
+        tables);
     const Port k = append("key", rotate(project("k_proj", a_.kv_heads, a_.qk_norm), tables), x, window);
     const Port v = append("value", project("v_proj", a_.kv_heads, false), x, window);
     const Port heads = ir_.named(attend(q, k, v, masks_.at(window)), prefix_ + "attention");
-    const std::int64_t width = a_.heads * a_.head_dim;
-    return linear(reshape(swap_heads(heads), list({0, 0, width}), true), {a_.hidden}, width, 0.5, a_.o_bias, "o_proj");
+    const auto joined = [&](Port y) { return reshape(y, list({0, 0, width}), true); };
+    Port rows = joined(swap_heads(heads));
+    if (a_.gated_attention) rows = ir_.op("Multiply", {rows, ir_.op("Sigmoid", {joined(gated.next())})});
+    return linear(rows, {a_.hidden}, width, 0.5, a_.o_bias, "o_proj");
   }
 
   Port ids_, attention_mask_, beams_;
+  /// By variable, reordered by the beams.
+  std::map<std::string, Port> caches_;
   /// By window.
   std::map<std::int64_t, Port> masks_;
 };

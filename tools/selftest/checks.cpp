@@ -1,6 +1,7 @@
 #include "tools/selftest/checks.hpp"
 
 #include "tools/models/random.hpp"
+#include "tools/references/recurrent_problems.hpp"
 #include "tools/references/region_problem.hpp"
 #include "tools/selftest/small_problems.hpp"
 
@@ -58,6 +59,15 @@ void add_language_checks(std::vector<Check>& checks, const DeviceCaps& device) {
   checks.push_back({"combine", [] { return combine_problem({f32, 5, 8, 1032, 11, true}, true); }});
 }
 
+void add_recurrent_checks(std::vector<Check>& checks) {
+  const std::vector<StepRun> runs{{1}, {21, true, {5}}, {1, false}};
+  checks.push_back({"short convolution", [=] {
+                      return short_convolution_problem({301, 4, 4, false, false, false, true}, runs);
+                    }});
+  checks.push_back({"delta rule", [=] { return delta_rule_problem({3, 128, 128, 0.09F, 1e-6F, 1e-6F}, runs); }});
+  checks.push_back({"positions", [=] { return token_positions_problem(runs); }, 0});
+}
+
 void add_dense_checks(std::vector<Check>& checks) {
   const Window window{{9, 5, 3, 2, 1, 1, 1}, {17, 17, 3, 1, 1, 1, 1}};
   const Tensor data = models::Random(1).tensor(f32, {70001}, -1, 2);
@@ -106,6 +116,7 @@ void add_dense_checks(std::vector<Check>& checks) {
 std::vector<Check> selftest_checks(const DeviceCaps& device) {
   std::vector<Check> checks;
   add_language_checks(checks, device);
+  add_recurrent_checks(checks);
   add_dense_checks(checks);
   // No other device has a kernel for this primitive.
   if (device.has_mma())

@@ -26,6 +26,8 @@ class DraftModel final : public Drafter, TextCache {
         engine_(request_, {.max_sequences = most_drafted_rows}, this),
         vocabulary_(std::min(vocabulary, engine_.feed().vocabulary())) {
     require_drafts(engine_.network().program(), "the draft model");
+    if (engine_.network().program().kv().state_bytes() > 0)
+      fail("the draft model has recurrent layers, which cannot take a rejected draft back. Draft by lookup instead");
     if (std::abs(vocabulary - engine_.feed().vocabulary()) > most_padding) {
       fail("the draft model has {} tokens and the model {}. They need the same tokenizer", engine_.feed().vocabulary(),
            vocabulary);

@@ -18,8 +18,8 @@ void require_drafts(const graph::Program& program, std::string_view what) {
   const graph::Graph& graph = program.graph();
   if (program.kv().caches.size() != graph.variables.size()) {
     fail(
-        "speculative decoding takes rejected tokens back from a paged KV cache, and {} has other state: it is "
-        "recurrent, or its attention is not fused",
+        "speculative decoding takes rejected tokens back from a paged KV cache, and {} has other state: its "
+        "recurrent layers or its attention are not fused",
         what);
   }
   if (!graph.step_rules.cannot_cut.empty() && graph.step_rules.cuts_up_to <= 1)
