@@ -17,7 +17,7 @@ const Weights& weights_of(Value fc) { return *fc->inputs[weights_input]->as<Weig
 Tensor bias_for(Value fc, Value addend) {
   const std::int64_t experts = weights_of(fc).format.experts;
   const std::int64_t n = width_of(fc);
-  const Tensor shared = row_constant(addend, n, rank_of(fc));
+  Tensor shared = row_constant(addend, n, rank_of(fc));
   if (experts == 0) return shared;
   const Tensor own = shared ? shared : constant_of(addend);
   if (!shared && (!own || addend->shape != Shape{experts, 1, n})) return {};

@@ -36,7 +36,9 @@ void page_attention(Node& layer, const Graph& graph, DataType storage, KvLayout&
     const KvCache& cache = *value->as<KvCache>();
     layout.caches.emplace(cache.variable, KvLayout::Cache{{storage, cache.heads, cache.dim}, group, layer.part});
     if (value->inputs[1]) layout.beams_input = input_of(graph, value->inputs[1]);
-    layout.length_matters |= value->users.size() > 1;
+    // Several layers may attend to one cache. Any other user reads its shape.
+    layout.length_matters |=
+        std::ranges::any_of(value->users, [](const Node* user) { return user->as<CachedAttention>() == nullptr; });
   }
 }
 

@@ -64,11 +64,16 @@ TEST_F(WgmmaAttentionKernels, BlocksTilesAndSplitsOfAwkwardSizes) {
 
 TEST_F(WgmmaAttentionKernels, WindowPaddingSinksSoftCapGateAndU8) {
   Attention attention = cached(4, 2, 96, u8);
+  attention.window = 150;
+  attention.padding = true;
+  expect_right(attention, 7, 300);
+  // A CPU takes minutes to build the rest.
+  if (caps_.ptx_emulated) return;
   // Only so wide a window has enough tiles to split.
   attention.window = 650;
-  attention.padding = attention.sinks = true;
-  // A CPU takes minutes to build these two.
-  if (!caps_.ptx_emulated) attention.soft_cap = 1.5F, attention.gate_offset = 96;
+  attention.sinks = true;
+  attention.soft_cap = 1.5F;
+  attention.gate_offset = 96;
   expect_right(attention, 7, 800);
 }
 
