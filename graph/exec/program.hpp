@@ -65,7 +65,6 @@ class Program {
 
   /// Puts the weights and constants on the device. A Network needs this done.
   void load(const ocl::Runtimes& runtimes);
-  void load(const std::shared_ptr<const ocl::Runtime>& runtime) { load(ocl::Runtimes{runtime}); }
   const ocl::Runtimes& runtimes() const { return runtimes_; }
   const std::shared_ptr<const ocl::Runtime>& runtime(std::size_t part = 0) const { return runtimes_[part]; }
   const ocl::Buffer& constant(const Node& node) const { return constants_[node.index]; }

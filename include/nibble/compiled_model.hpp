@@ -28,7 +28,7 @@ class CompiledModel {
 
   const std::vector<PortInfo>& inputs() const;
   const std::vector<PortInfo>& outputs() const;
-  /// The id of the device, such as GPU.0.
+  /// The id of the device, such as GPU.0, or for a model that is cut those of its devices: GPU.0,CPU.0.
   const std::string& device() const;
 
   /// Each request has state and working memory of its own, and keeps the model alive. It has its own queue too, unless

@@ -23,7 +23,8 @@ struct DeviceInfo {
 
 /// Where everything starts. A model is an .xml file with its .bin beside it, or a folder with openvino_model.xml.
 /// A multimodal export's folder gives its language model, joined to its text embeddings so that it takes input_ids.
-/// A device is GPU, CPU, GPU.1, ...; an empty name means $NIBBLE_DEVICE, else the best GPU, else the CPU.
+/// A device is GPU, CPU, GPU.1, ...; an empty name means $NIBBLE_DEVICE, else the best GPU, else the CPU. A list
+/// such as "GPU,CPU" or "GPU.0:6G,GPU.1" cuts a model between its layers, with at most so many bytes of weights.
 class Core {
  public:
   /// GPUs, the best first, then CPUs. Empty without an OpenCL driver.

@@ -178,11 +178,11 @@ void Engine::Impl::advance() {
   if (queued_.empty()) queue_step();
   if (queued_.empty() && !split_ && scheduler_.all_lack_masks() && await_orders(Clock::now() + idle_wait)) queue_step();
   if (queued_.empty()) return;
-  // Behind a chunk of a prompt nothing is queued: it is long, and whatever arrives meanwhile would wait for two.
+  // Behind a chunk of a prompt nothing is queued: it is long, and whatever arrives meanwhile would wait for two. A
+  // model that is cut does queue the next chunk, which keeps its other devices busy.
   // Behind drafts nothing can be, since it is not known where the texts go on.
-  if (only_pages_ && !split_ && std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws) &&
-      !queued_[0].has_drafts())
-    queue_step();
+  const bool draws = std::ranges::any_of(queued_[0].entries, &llm::Batch::Entry::draws);
+  if (only_pages_ && !split_ && (draws || network().program().parts() > 1) && !queued_[0].has_drafts()) queue_step();
   const llm::Batch batch = std::move(queued_.front());
   queued_.pop_front();
   llm::StepRunner::Result result = runner_.wait();

@@ -18,16 +18,23 @@ StepLayout lay_out(const Batch& batch, const graph::Program& program) {
   return (batch.has_drafts() ? lay_out_drafted : lay_out_shared)(batch, program.device().gpu);
 }
 
+std::deque<ocl::Stream> new_streams(const ocl::Runtimes& runtimes) { return {runtimes.begin(), runtimes.end()}; }
+
 }  // namespace
 
 StepRunner::StepRunner(graph::Network& network, std::int64_t most_draws)
     : network_(network),
-      stream_(network.stream()),
-      copies_(stream_.shared_runtime()),
+      part_(network.program().graph().outputs.at(0).node->part),
+      stream_(network.stream(part_)),
+      copies_(new_streams(network.program().runtimes())),
       feed_(network),
       sampler_(stream_, feed_.vocabulary()),
-      host_drawn_(stream_.runtime(), copies_.queue(), byte_size(DataType::i32, {most_draws})) {
-  for (Slot& slot : slots_) slot.drawn = stream_.runtime().allocate(host_drawn_.size());
+      host_drawn_(stream_.runtime(), copies_[part_].queue(), byte_size(DataType::i32, {most_draws})) {
+  for (Slot& slot : slots_) {
+    slot.drawn = stream_.runtime().allocate(host_drawn_.size());
+    slot.words.resize(copies_.size());
+  }
+  if (part_ > 0) drawn_at_start_ = network.stream().runtime().allocate(host_drawn_.size());
 }
 
 Sampler::Draws StepRunner::append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words) {
@@ -60,22 +67,37 @@ Sampler::Draws StepRunner::append_draws(const Batch& batch, Slot& slot, std::vec
   return draws;
 }
 
-void StepRunner::upload(std::span<const std::int32_t> words, ocl::Buffer& buffer) {
+void StepRunner::upload(std::span<const std::int32_t> words, std::size_t part, ocl::Buffer& buffer) {
   const std::size_t room = std::bit_ceil(std::max(words.size_bytes(), least_step_bytes));
-  if (!host_words_ || host_words_->size() < room) host_words_.emplace(stream_.runtime(), copies_.queue(), room);
+  if (!host_words_ || host_words_->size() < room) host_words_.emplace(copies_[0].runtime(), copies_[0].queue(), room);
   std::memcpy(host_words_->data(), words.data(), words.size_bytes());
-  stream_.runtime().reserve(buffer, room);
-  copies_.upload(Tensor(DataType::i32, {std::ssize(words)}, host_words_->data()), buffer);
-  copies_.finish();
+  copies_[part].runtime().reserve(buffer, room);
+  copies_[part].upload(Tensor(DataType::i32, {std::ssize(words)}, host_words_->data()), buffer);
+  copies_[part].finish();
+}
+
+/// The tokens that the step before draws, where the feed can read them.
+const ocl::Buffer& StepRunner::last_drawn(const StepLayout& layout) {
+  const Slot& before = slots_[(sent_ + 1) % slots_.size()];
+  if (part_ == 0) return before.drawn;
+  if (before.draws > 0 && std::ranges::any_of(layout.rows, [](std::int32_t token) { return token < 0; })) {
+    way_back_.send(stream_, before.drawn, byte_size(DataType::i32, {before.draws}));
+    way_back_.receive(network_.stream(), drawn_at_start_);
+  }
+  return drawn_at_start_;
 }
 
 void StepRunner::sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words) {
   const ocl::Buffer& logits = network_.output(0).held;
   sampler_.enqueue(draws, logits, words, slot.drawn);
   slot.scorer.enqueue(stream_, logits, words, slot.drawn);
-  slot.done = stream_.queue().marker();
-  slot.uploads = stream_.take_uploads();
-  stream_.queue().flush();
+  slot.done.clear();
+  for (std::size_t part = 0; part < copies_.size(); ++part) {
+    ocl::Stream& stream = network_.stream(part);
+    slot.done.push_back(stream.queue().marker());
+    std::ranges::move(stream.take_uploads(), back_inserter(slot.uploads));
+    stream.queue().flush();
+  }
   ++sent_;
 }
 
@@ -86,7 +108,7 @@ void StepRunner::abandon(const Batch& batch) {
     entry.sequence->offset_slot.reset();
   }
   // The next step takes this one's slot, which the device may still be reading.
-  stream_.finish();
+  network_.finish();
 }
 
 void StepRunner::enqueue(const Batch& batch) try {
@@ -96,20 +118,23 @@ void StepRunner::enqueue(const Batch& batch) try {
   const std::int64_t rows_at = append_words(words, layout.rows);
   const Sampler::Draws draws = batch.draws_later ? Sampler::Draws() : append_draws(batch, slot, words);
 
-  upload(words, slot.words);
-  network_.step_buffer() = slot.words;
-  feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn);
+  for (std::size_t part = 0; part < copies_.size(); ++part) {
+    upload(words, part, slot.words[part]);
+    network_.step_buffer(part) = slot.words[part];
+  }
+  feed_.set(layout.sizes, rows_at, last_drawn(layout));
   feed_.given().set(layout.given, layout.rows);
   std::int64_t cached_tokens = 0;
   for (const Batch::Entry& entry : batch.entries) cached_tokens += entry.past;
   {
     const BorrowedState state(network_.state(), batch.entries[0].sequence->plain.get());
     const auto start = Clock::now();
-    network_.enqueue({1, layout.sizes.past, cached_tokens});
+    network_.enqueue(
+        {1, layout.sizes.past, cached_tokens, {}, !std::ranges::any_of(batch.entries, &Batch::Entry::draws)});
     launching += Clock::now() - start;
   }
   if (batch.draws_later) return stream_.queue().flush();
-  sample(draws, slot, slot.words);
+  sample(draws, slot, slot.words[part_]);
 } catch (...) {
   abandon(batch);
   throw;
@@ -119,7 +144,7 @@ void StepRunner::enqueue_draws(const Batch& batch) try {
   Slot& slot = slots_[sent_ % slots_.size()];
   std::vector<std::int32_t> words;
   const Sampler::Draws draws = append_draws(batch, slot, words);
-  if (!words.empty()) upload(words, slot.later_words);
+  if (!words.empty()) upload(words, part_, slot.later_words);
   sample(draws, slot, slot.later_words);
 } catch (...) {
   abandon(batch);
@@ -129,11 +154,11 @@ void StepRunner::enqueue_draws(const Batch& batch) try {
 StepRunner::Result StepRunner::wait() {
   Slot& slot = slots_[received_++ % slots_.size()];
   const auto start = Clock::now();
-  slot.done.wait();
+  for (const ocl::Event& done : slot.done) done.wait();
   const Tensor tokens(DataType::i32, {slot.draws}, host_drawn_.data());
-  if (slot.draws > 0) copies_.download(slot.drawn, tokens);
+  if (slot.draws > 0) copies_[part_].download(slot.drawn, tokens);
   const std::span<const std::int32_t> drawn(tokens.data<std::int32_t>(), tokens.get_size());
-  Result result{drawn, slot.scorer.read(copies_, drawn)};
+  Result result{drawn, slot.scorer.read(copies_[part_], drawn)};
   waiting += Clock::now() - start;
   slot.uploads.clear();
   return result;

@@ -60,26 +60,35 @@ class StepRunner {
   /// The memory of one step.
   struct Slot {
     /// The model may be reading its words while those of a later sampler go up.
-    ocl::Buffer words, later_words, drawn;
+    ocl::Buffer later_words, drawn;
+    /// These two have one for each part of the model.
+    std::vector<ocl::Buffer> words;
+    std::vector<ocl::Event> done;
     StepLayout layout = {};
     Scorer scorer;
     std::int64_t draws = 0;
-    ocl::Event done;
     std::vector<Tensor> uploads;
   };
 
   Sampler::Draws append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words);
-  void upload(std::span<const std::int32_t> words, ocl::Buffer& buffer);
+  void upload(std::span<const std::int32_t> words, std::size_t part, ocl::Buffer& buffer);
+  const ocl::Buffer& last_drawn(const StepLayout& layout);
   void sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words);
   void abandon(const Batch& batch);
 
   graph::Network& network_;
+  /// The part that gives the logits, and its stream.
+  std::size_t part_;
   ocl::Stream& stream_;
-  ocl::Stream copies_;
+  /// For each part.
+  std::deque<ocl::Stream> copies_;
   ModelFeed feed_;
   Sampler sampler_;
   std::optional<ocl::PinnedMemory> host_words_;
   ocl::PinnedMemory host_drawn_;
+  /// The last tokens on the first part, if that is another.
+  ocl::Crossing way_back_;
+  ocl::Buffer drawn_at_start_;
   std::array<Slot, 2> slots_;
   std::size_t sent_ = 0, received_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "nibble/core.hpp"
 
+#include <fmt/core.h>
+
 #include <future>
 
 #include "src/ir/reader.hpp"
@@ -7,6 +9,7 @@
 #include "src/plugin/explain.hpp"
 #include "src/plugin/impl.hpp"
 #include "src/plugin/settings.hpp"
+#include "src/plugin/targets.hpp"
 
 namespace nibble {
 namespace {
@@ -19,6 +22,12 @@ std::vector<PortInfo> describe_ports(const std::vector<graph::Port>& ports) {
   return result;
 }
 
+std::string ids_of(std::span<const NamedTarget> targets) {
+  std::string ids;
+  for (const NamedTarget& named : targets) ids += (ids.empty() ? "" : ",") + named.name;
+  return ids;
+}
+
 }  // namespace
 
 std::vector<std::string> Core::get_available_devices() const {
@@ -28,8 +37,14 @@ std::vector<std::string> Core::get_available_devices() const {
 }
 
 DeviceInfo Core::get_device_info(const std::string& device) const {
-  ocl::Device& found = find_device(device);
-  return {found.id(), found.caps().name, std::string(to_string(found.caps().tier())), to_json(found.caps())};
+  const std::vector<NamedTarget> targets = find_targets(device, {});
+  DeviceInfo info{ids_of(targets), {}, {}, to_json(targets[0].target.caps)};
+  for (const NamedTarget& named : targets) {
+    const std::string joint = &named == targets.data() ? "" : " + ";
+    info.name += joint + named.target.caps.name;
+    info.tier += joint + std::string(to_string(named.target.caps.tier()));
+  }
+  return info;
 }
 
 CompiledModel Core::compile_model(const std::filesystem::path& model, const std::string& device,
@@ -41,17 +56,23 @@ CompiledModel compile(const std::filesystem::path& model, const std::string& dev
                       const std::function<void(graph::Graph&)>& keep_share) {
   // Starting a GPU's driver takes about as long as reading a large graph.
   auto reading = std::async(std::launch::async, ir::read_model, model);
-  const auto runtime = open_runtime(device, options);
-  graph::Graph graph = reading.get();
+  const Options completed = complete(options);
+  std::vector<NamedTarget> targets = find_targets(device, completed);
   const auto impl = std::make_shared<CompiledModel::Impl>();
-  impl->inputs = describe_ports(graph.inputs);
-  const auto program = std::make_shared<graph::Program>(
-      std::move(graph), std::vector{graph::Target{.caps = runtime->caps(), .keep_share = keep_share}},
-      runtime->options());
+  targets[0].target.keep_share = keep_share;
+  const auto program = compile_for(targets, completed, [&] {
+    graph::Graph graph = reading.valid() ? reading.get() : ir::read_model(model);
+    impl->inputs = describe_ports(graph.inputs);
+    return graph;
+  });
+  if (const auto shortage = find_shortage(*program, targets))
+    throw OutOfMemory(
+        fmt::format("out of device memory, since {}: {}; {}", shortage->what, shortage->why, shortage->remedy));
+  impl->device = ids_of(targets);
   impl->outputs = describe_ports(program->graph().outputs);
-  if (const auto& path = runtime->options().dump_selection; !path.empty())
+  if (const auto& path = completed.dump_selection; !path.empty())
     impl->dump = std::make_shared<graph::SelectionDump>(path);
-  program->load(runtime);
+  program->load(open_runtimes(targets, completed));
   impl->program = program;
   impl->pages = std::make_shared<llm::PagedCache>(*program);
   return CompiledModel(impl);
@@ -71,7 +92,7 @@ const std::vector<PortInfo>& CompiledModel::inputs() const { return impl_->input
 
 const std::vector<PortInfo>& CompiledModel::outputs() const { return impl_->outputs; }
 
-const std::string& CompiledModel::device() const { return impl_->program->runtime()->device().id(); }
+const std::string& CompiledModel::device() const { return impl_->device; }
 
 InferRequest CompiledModel::create_infer_request() const {
   return InferRequest(std::make_shared<InferRequest::Impl>(*impl_));

@@ -12,6 +12,7 @@ struct CompiledModel::Impl {
   std::shared_ptr<llm::PagedCache> pages;
   std::shared_ptr<graph::SelectionDump> dump;
   std::vector<PortInfo> inputs, outputs;
+  std::string device;
 };
 
 struct InferRequest::Impl {

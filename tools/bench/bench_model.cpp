@@ -93,6 +93,26 @@ Report time_tokens(Generator& generator, const CompiledModel& model, const Model
 }
 
 /// Also records, in `check`, what the timed model computes.
+std::int64_t peak_bytes(const graph::Program& program) {
+  std::set<const ocl::Device*> seen;
+  std::int64_t bytes = 0;
+  for (const auto& runtime : program.runtimes())
+    bytes += seen.insert(&runtime->device()).second ? runtime->device().peak_bytes() : 0;
+  return bytes;
+}
+
+/// The parts of a model take turns, each reading its own weights.
+double ceiling_of(const graph::Program& program) {
+  double bytes = 0;
+  double seconds = 0;
+  for (std::size_t part = 0; part < program.parts(); ++part) {
+    ocl::Stream stream(program.runtime(part));
+    const auto own = static_cast<double>(std::max<std::int64_t>(program.weight_bytes(part), 1));
+    bytes += own, seconds += own / read_ceiling(stream);
+  }
+  return bytes / seconds;
+}
+
 Report measure(const Settings& settings, const ModelSettings& given, const fs::path& path,
                std::optional<LogitsCheck>& check) {
   Options options = settings.options;
@@ -102,7 +122,7 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
   const CompiledModel model = load_model(settings, path, options);
   const graph::Program& program = *model.impl().program;
   Report report{{"model", given.name.empty() ? path.string() : given.name},
-                {"device", program.device().name},
+                {"device", program.device_names()},
                 {"load_s", since_start.seconds()}};
 
   const bool generates = is_language_model(model) && given.shapes.empty();
@@ -122,12 +142,11 @@ Report measure(const Settings& settings, const ModelSettings& given, const fs::p
     set_random_inputs(request, model, given.shapes);
     report["latency"] = time_inferences(request, model.outputs().size(), given);
   }
-  report["peak_device_bytes"] = program.runtime()->device().peak_bytes();
+  report["peak_device_bytes"] = peak_bytes(program);
   report["weight_bytes"] = program.weight_bytes();
   report["kv_cache_bytes"] = model.impl().pages->byte_size();
 
-  ocl::Stream stream(program.runtime());
-  const double ceiling = read_ceiling(stream);
+  const double ceiling = ceiling_of(program);
   report["read_ceiling_GB/s"] = ceiling / 1e9;
   if (generator) {
     for (Report& row : report["tokens"])

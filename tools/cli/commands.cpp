@@ -153,7 +153,7 @@ void generate(const Settings& settings, const std::filesystem::path& path, const
   const std::vector<double>& times = result.times;
   // The second token waits for its kernels to be built, so it is left out.
   const double speed = times.size() > 2 ? static_cast<double>(times.size() - 2) / (times.back() - times[1]) : 0;
-  const std::string& device = model.impl().program->device().name;
+  const std::string device = model.impl().program->device_names();
   Report report{{"tokens", result.tokens},
                 {"device", device},
                 {"time_to_first_token_s", times.empty() ? 0 : times[0]},

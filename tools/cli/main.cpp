@@ -39,7 +39,9 @@ CLI::App* add_command(CLI::App& app, Arguments& a, const std::string& name, cons
   Options& options = a.settings.options;
   command->add_option("model,-m,--model", a.model, "An .xml file, or a folder with openvino_model.xml")
       ->required(name != "bench");
-  command->add_option("-d,--device", a.settings.device, "GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU");
+  command->add_option(
+      "-d,--device", a.settings.device,
+      "GPU, CPU, GPU.1, ..., or a list such as GPU:6G,CPU to cut the model; default: the best GPU, else the CPU");
   command->add_option("--precision", a.precision, "auto lets matrix operands and the KV cache be 16-bit")
       ->check(CLI::IsMember({"auto", "f32"}));
   command

@@ -5,7 +5,9 @@
 
 #include "base/fail.hpp"
 #include "kernel_selector/device_caps.hpp"
+#include "nibble/core.hpp"
 #include "src/plugin/settings.hpp"
+#include "src/plugin/targets.hpp"
 #include "tools/models/synthetic.hpp"
 
 namespace nibble::cli {
@@ -58,10 +60,14 @@ void check_room(std::size_t bytes, const bench::Settings& settings) {
   // The benchmark times opening the device, so that is done here only if it may save a long wait.
   constexpr std::size_t slow_to_write = std::size_t{8} << 30;
   if (bytes < slow_to_write || settings.splits_experts) return;
-  const selector::DeviceCaps device = open_runtime(settings.device, settings.options)->caps();
-  if (std::cmp_greater(bytes, device.global_memory))
-    fail("the weights take {:.1f} GB, and {} has {:.1f} GB; --layers N writes only the first N layers", 1e-9 * bytes,
-         device.name, 1e-9 * device.global_memory);
+  std::int64_t room = 0;
+  for (const NamedTarget& named : find_targets(settings.device, complete(settings.options)))
+    room += named.target.free_bytes();
+  if (std::cmp_greater(bytes, room))
+    fail(
+        "the weights take {:.1f} GB, and {} has {:.1f} GB; --layers N writes only the first N layers, and --device "
+        "GPU,CPU cuts the model",
+        1e-9 * bytes, Core().get_device_info(settings.device).name, 1e-9 * room);
 }
 
 }  // namespace

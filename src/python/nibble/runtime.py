@@ -242,7 +242,7 @@ class Engine(_core.Engine):
 
 
 class Core:
-    """A model is an .xml file, or an export's folder. A device is GPU, CPU, GPU.1, ...
+    """A model is an .xml file, or an export's folder. A device is GPU, CPU, GPU.1, ..., or a list: "GPU:6G,CPU".
 
     Without a device it takes the best. The options, given as keywords or in `config`, are those of nibble/options.hpp.
     """

@@ -81,7 +81,12 @@ def add_picture_options(command: argparse.ArgumentParser) -> None:
 def make_parser() -> argparse.ArgumentParser:
     loading = argparse.ArgumentParser(add_help=False)
     loading.add_argument("model", metavar="MODEL", help="a folder that optimum-cli exported, or a Hugging Face id")
-    loading.add_argument("-d", "--device", default="", help="GPU, CPU, GPU.1, ...; default: the best GPU, else the CPU")
+    loading.add_argument(
+        "-d",
+        "--device",
+        default="",
+        help="GPU, CPU, GPU.1, ..., or a list such as GPU:6G,CPU; default: the best GPU, else the CPU",
+    )
     loading.add_argument("--precision", choices=["auto", "f32"])
     loading.add_argument("--cache-dir", help="for built kernels, or 'none'; default: ~/.cache/nibble")
     loading.add_argument("--context", type=count, help="the most tokens of prompt and answer; default: the model's")
