@@ -100,6 +100,13 @@ TEST_F(Recurrent, SequencesShareStepsAndGetTheTokensThatTheyGetAlone) {
   EXPECT_EQ(used_slots(model), 0);
 }
 
+TEST_F(Recurrent, ACutChangesNoToken) {
+  const std::string devices = fmt::format("{0}:{1}k,{0}", model.device(), model.impl().program->weight_bytes() / 2000);
+  const CompiledModel cut = Core().compile_model(hybrid_path(), devices, model.impl().program->options());
+  ASSERT_EQ(cut.impl().program->parts(), 2);
+  expect_as_alone(cut, model);
+}
+
 TEST_F(Recurrent, AFullPoolPreemptsAndLosesNothing) {
   EXPECT_GT(expect_as_alone(poisoned(hybrid_path(), 160), model).preemptions, 0);
 }
