@@ -18,7 +18,7 @@ gtest_discover_tests(nibble-tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" NO_P
                      TEST_FILTER -DecoderKernels.*:Cuts.* PROPERTIES TIMEOUT 900)
 # In one process, since they share a program that a CPU takes a minute to build.
 add_test(NAME DecoderKernels COMMAND nibble-tests --gtest_filter=DecoderKernels.* WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-set_tests_properties(DecoderKernels PROPERTIES TIMEOUT 900 SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
+set_tests_properties(DecoderKernels PROPERTIES TIMEOUT 900 COST 100 SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests")
 # PoCL then offers its device twice.
 add_test(NAME Cuts COMMAND nibble-tests --gtest_filter=Cuts.* WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 set_tests_properties(Cuts PROPERTIES TIMEOUT 900 ENVIRONMENT "POCL_DEVICES=pthread pthread")
