@@ -1,9 +1,9 @@
-// y[t] = residual[t] + the sum over k of weights[t][k] * row(t, k), in f32.
+// y[t] = residual[t] + gates[t] * shared[t] + the sum over k of weights[t][k] * row(t, k), in f32.
 //
 // With EXPERTS, row(t, k) is rows[experts[t][k]][t]; without, rows[t][k]. Where there are `experts`, one that is
 // negative or out of range is skipped and its row is not read. An item takes one vector of a token and issues all its
 // TOP_K loads before any arithmetic. Each of a sub-group's first lanes fetches one expert and weight for all of them.
-// Constants: TYPE, TOP_K, VECTOR (which divides `width`), HAS_EXPERTS, HAS_RESIDUAL.
+// Constants: TYPE, TOP_K, VECTOR (which divides `width`), HAS_EXPERTS, HAS_RESIDUAL, HAS_SHARED.
 #include "subgroup.h"
 #include "vector.h"
 
@@ -22,6 +22,7 @@ typedef STORED_VECTOR(TYPE) Pack;
 
 KERNEL expert_combine(global const Element* restrict rows, global const float* restrict weights,
                       global const int* restrict experts, global const Element* restrict residual,
+                      global const Element* restrict shared, global const float* restrict gates,
                       global Element* restrict y, uint width, uint tokens) {
   const uint blocks = CEIL_DIV(width, GROUP_SIZE * VECTOR);
   const size_t token = get_group_id(0) / blocks;
@@ -43,6 +44,7 @@ KERNEL expert_combine(global const Element* restrict rows, global const float* r
     packs[k] = present[k] ? *(global const Pack*)(rows + ROW(expert, k) * width + first) : (Pack)0;
   }
   floatv sum = HAS_RESIDUAL && first < width ? LOAD_VECTOR(TYPE, residual + token * width + first) : 0.0f;
+  if (HAS_SHARED && first < width) sum += gates[token] * LOAD_VECTOR(TYPE, shared + token * width + first);
   UNROLL
   for (int k = 0; k < TOP_K; ++k) {
     const float weight = subgroup_get_float(own_weights[k / SUBGROUP_SIZE], k % SUBGROUP_SIZE);

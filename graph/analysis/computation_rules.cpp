@@ -508,6 +508,9 @@ Rule expert_combine_rule(SymbolicGraph& graph, const Node& node) {
             graph.take_in(operands, node.inputs[weights_input], {own[0]});
             if (node.input(experts_input)) graph.take_in(operands, node.inputs[experts_input], {own[0]});
             if (residual) operands.push_back(graph.element(residual, at));
+            if (node.as<ExpertCombine>()->shared) {
+              for (const auto input : {shared_input, gate_input}) graph.take_in(operands, node.inputs[input], {own[0]});
+            }
             return graph.terms.fold(&node, operands);
           }};
 }

@@ -4,6 +4,7 @@
 
 #include "graph/primitives/eltwise.hpp"
 #include "graph/primitives/experts.hpp"
+#include "graph/primitives/gather.hpp"
 #include "graph/primitives/reduce.hpp"
 #include "graph/primitives/slices.hpp"
 #include "graph/primitives/sources.hpp"
@@ -17,6 +18,15 @@ constexpr std::int64_t most_routed_experts = 2048;
 /// The input of a softmax along the last of two axes.
 Value softmax_input(Value value) {
   return node_of<Softmax>(value) != nullptr && (value->as<Softmax>()->axis + 2) % 2 == 1 ? value->inputs[0] : Value{};
+}
+
+/// The constant behind `value`, if that is one number for each of the experts that `top` chose.
+Value factors_in(Value value, const Node* top) {
+  if (node_of<Gather>(value) == nullptr || value->as<Gather>()->batch_dims != 0) return {};
+  const Value table = value->inputs[0];
+  const bool fits = node_of<Constant>(table) != nullptr && table.type() == DataType::f32 &&
+                    table->shape == Shape{width_of(top->inputs[0])};
+  return fits && top_k_of(value->inputs[1]) == top ? table : Value{};
 }
 
 }  // namespace
@@ -55,7 +65,10 @@ Router match_router(Value weights, Value experts, SymbolicGraph& steps) {
   const Value ranked = top->inputs[0];
   if (!top->as<TopK>()->largest || width_of(ranked) < 1 || width_of(ranked) > most_routed_experts) return router;
   if (node_of<Slice>(weights) != nullptr && shaped(steps, weights, weights->inputs[0])) weights = weights->inputs[0];
-  if (softmax_input(weights) == top->output(0)) return {router.weights, experts, ranked, true};
+  for (const auto& [plain, gathered] : either_order(weights, "Multiply")) {
+    if (const Value factors = factors_in(gathered, top)) weights = plain, router.factors = factors;
+  }
+  if (softmax_input(weights) == top->output(0)) return {router.weights, experts, ranked, true, router.factors};
   const Node* divide = eltwise_of(weights, "Divide");
   router.renormalise =
       divide != nullptr && is_sum_over(divide->inputs[1], 1, true) && divide->inputs[1]->inputs[0] == divide->inputs[0];
@@ -83,10 +96,25 @@ Additions match_additions(Value sum, SymbolicGraph& steps) {
   return additions;
 }
 
+void match_shared_expert(Additions& additions, SymbolicGraph& steps) {
+  // The other addend gives the combine its shape.
+  if (additions.addends.size() != 2) return;
+  const Value product = skip_views(additions.addends.front());
+  if (rank_of(product) != 2 || width_of(product) != width_of(additions.result) || !has_one_reader(product)) return;
+  const auto one_column = [&](const TermList& shape) { return TermList{shape[0], steps.terms.integer(1)}; };
+  for (const auto& [rows, gate] : either_order(product, "Multiply")) {
+    if (!shaped(steps, rows, product) || !shaped(steps, gate, product, one_column)) continue;
+    additions = {additions.result, {additions.addends.back()}, rows, gate};
+    return;
+  }
+}
+
 Router add_routing(Graph& graph, const std::string& name, Router router) {
   if (router.scores) {
-    const Value routing =
-        graph.add(name + "/routing", ExpertRouting(width_of(router.experts), router.renormalise), {router.scores});
+    const ExpertRouting primitive(width_of(router.experts), router.renormalise, bool(router.factors));
+    std::vector inputs{router.scores};
+    if (router.factors) inputs.push_back(router.factors);
+    const Value routing = graph.add(name + "/routing", primitive, inputs);
     return {routing->output(0), routing->output(1)};
   }
   if (router.experts.type() != DataType::i32)
@@ -109,8 +137,9 @@ Value add_combine(Graph& graph, const std::string& name, Value rows, bool by_exp
     addend = graph.add(name + "/addends", Reshape(false),
                        {both, graph.add(name + "/shape", ShapeOf(DataType::i64), {addend})});
   }
-  return graph.add(name, ExpertCombine(by_expert),
-                   {rows, router.weights, by_expert ? router.experts : Value{}, addend});
+  std::vector inputs{rows, router.weights, by_expert ? router.experts : Value{}, addend};
+  if (additions.shared) inputs.insert(inputs.end(), {additions.shared, additions.gate});
+  return graph.add(name, ExpertCombine(by_expert, bool(additions.shared)), inputs);
 }
 
 }  // namespace nibble::graph

@@ -12,6 +12,8 @@ struct Router {
   /// If they are a softmax's top k, or the softmax of the top k: the scores.
   Value scores = {};
   bool renormalise = false;
+  /// With scores: a constant [experts], by which each expert's weight is then multiplied.
+  Value factors = {};
 };
 
 /// The TopK along the experts that gives these indices; null if there is none. A token's experts then differ.
@@ -25,9 +27,14 @@ struct Additions {
   /// What the combine replaces: the last of them, or else the sum.
   Value result;
   std::vector<Value> addends = {};
+  /// One more addend is the product of these: [tokens, width] and [tokens, 1].
+  Value shared = {}, gate = {};
 };
 
 Additions match_additions(Value sum, SymbolicGraph& steps);
+
+/// Takes a shared expert with a gate out of the addends, so that the combine multiplies the two.
+void match_shared_expert(Additions& additions, SymbolicGraph& steps);
 
 /// Adds the routing, if the router has scores. The result's experts are i32.
 Router add_routing(Graph& graph, const std::string& name, Router router);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/sorted_experts.hpp"
+#include "graph/primitives/attention.hpp"
 #include "graph/primitives/eltwise.hpp"
 #include "graph/primitives/fully_connected.hpp"
 #include "graph/primitives/scatter.hpp"
@@ -155,8 +156,12 @@ void fuse_experts(Graph& graph, const PassSettings& /*settings*/) {
   if (!scatters) return;
   SymbolicGraph steps(graph, attention_mask);
   std::vector<std::function<void(Graph&)>> rewrites;
+  // After attention a shared expert's gate stays a node, which the persistent decoder runs without a launch.
+  bool follows_attention = false;
   for (Node* node : graph.nodes()) {
-    if (const auto mixture = match_mixture(*node, steps)) {
+    if (node->primitive->needs().appends) follows_attention = node->as<CachedAttention>() != nullptr;
+    if (auto mixture = match_mixture(*node, steps)) {
+      if (!follows_attention) match_shared_expert(mixture->additions, steps);
       rewrites.emplace_back([mixture](Graph& changed) { rewrite(changed, *mixture); });
     } else if (auto sorted = match_sorted_mixture(*node, steps)) {
       rewrites.push_back(std::move(sorted));

@@ -8,7 +8,7 @@ namespace nibble::graph {
 using enum selector::ExpertCombine::Input;
 
 selector::Selection ExpertRouting::select(Operands in, const Shape& out, const SelectionContext& context) const {
-  return selector::select(selector::ExpertRouting{out[0], in[0].shape[1], top_k, renormalise}, context);
+  return selector::select(selector::ExpertRouting{out[0], in[0].shape[1], top_k, renormalise, factors}, context);
 }
 
 std::optional<Shape> ExpertCombine::output_shape(Operands in) const {
@@ -31,6 +31,11 @@ std::optional<Shape> ExpertCombine::output_shape(Operands in) const {
     fail("rows [experts, tokens, width] need the experts' numbers");
   }
   Shape result{same_size(rows[by_expert ? 1 : 0], weights[0], "the tokens of the rows and of the weights"), rows[2]};
+  if (shared) {
+    same_size(element_count(in[shared_input].shape), element_count(result),
+              "the sizes of the shared rows and of the sum");
+    same_size(element_count(in[gate_input].shape), result[0], "the tokens of the gates and of the sum");
+  }
   if (!in[residual_input]) return result;
   same_size(element_count(in[residual_input].shape), element_count(result), "the sizes of the residual and of the sum");
   return in[residual_input].shape;
@@ -41,12 +46,12 @@ selector::Selection ExpertCombine::select(Operands in, const Shape& /*out*/, con
   const Shape& weights = in[weights_input].shape;
   return selector::select(
       selector::ExpertCombine{in[rows_input].type, weights[0], weights[1], rows[2], by_expert ? rows[0] : 0,
-                              bool(in[experts_input]), bool(in[residual_input])},
+                              bool(in[experts_input]), bool(in[residual_input]), shared},
       context);
 }
 
 std::int64_t ExpertCombine::traffic(Operands in, const Shape& out) const {
-  const std::int64_t rows = in[weights_input].shape[1] + (in[residual_input] ? 2 : 1);
+  const std::int64_t rows = in[weights_input].shape[1] + (in[residual_input] ? 2 : 1) + (shared ? 1 : 0);
   return rows * static_cast<std::int64_t>(byte_size(in[rows_input].type, out));
 }
 

@@ -9,12 +9,15 @@ namespace {
 Plan plan_with(const ExpertCombine& combine, Launch launch, std::int64_t vector) {
   launch.defines.type("TYPE", combine.type).integer("TOP_K", combine.top_k).integer("VECTOR", vector);
   launch.defines.integer("HAS_EXPERTS", combine.has_experts ? 1 : 0).integer("HAS_RESIDUAL", combine.residual ? 1 : 0);
+  launch.defines.integer("HAS_SHARED", combine.shared ? 1 : 0);
   if (combine.experts > 0) launch.defines.integer("EXPERTS", combine.experts);
   launch.groups[0] = combine.tokens * ceil_div(combine.width, launch.group_size * vector);
   launch.args = {Arg::input(0),
                  Arg::input(1),
                  Arg::input(2),
                  Arg::input(3),
+                 combine.shared ? Arg::input(ExpertCombine::shared_input) : Arg::none(),
+                 combine.shared ? Arg::input(ExpertCombine::gate_input) : Arg::none(),
                  Arg::output(),
                  Arg::int32(combine.width),
                  Arg::int32(combine.tokens)};

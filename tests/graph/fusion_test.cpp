@@ -94,6 +94,26 @@ TEST(Fusion, ADenseMixtureOfGivenRowsBecomesACombine) {
       ElementsAre("top_k", "expert_combine"));
 }
 
+TEST(Fusion, AFactorForEachExpertJoinsTheRoutingAndASharedExpertTheCombine) {
+  const fs::path path = write_model([](IrBuilder& ir) {
+    const Port rows = ir.parameter("rows", f32, "5,3,24");
+    const Port shares = ir.op("SoftMax", {ir.parameter("scores", f32, "3,5")}, {{"axis", "1"}});
+    const Port top = ir.op("TopK", {shares, ir.scalar(2, i64)}, {{"axis", "1"}}, 2);
+    const Port factors = ir.op("Gather", {ir.constant(Random(1).tensor(f32, {5})), top.next(), ir.scalar(0, i64)});
+    const Port dense = ir.op("ScatterElementsUpdate", {ir.constant(Tensor(f32, {3, 5})), top.next(),
+                                                       ir.op("Multiply", {top, factors}), ir.scalar(1, i64)});
+    const Port weights = ir.op("Unsqueeze", {ir.op("Transpose", {dense, ir.integers({1, 0})}), ir.integers({2})});
+    const Port sum = ir.op("ReduceSum", {ir.op("Multiply", {rows, weights}), ir.integers({0})});
+    const Port x = ir.parameter("x", f32, "3,24");
+    const Port shared = ir.op("Multiply", {ir.parameter("gate", f32, "3,1"), x});
+    return std::vector{ir.op("Add", {ir.op("Add", {sum, shared}), ir.op("Abs", {x})})};
+  });
+  Random random(2);
+  EXPECT_THAT(expect_fusion_changes_nothing(path, {random.tensor(f32, {5, 3, 24}), random.tensor(f32, {3, 5}),
+                                                   random.tensor(f32, {3, 24}), random.tensor(f32, {3, 1})}),
+              testing::UnorderedElementsAre("expert_routing", "eltwise", "expert_combine"));
+}
+
 Port convolved(IrBuilder& ir, Port x, std::int64_t channels, std::uint64_t seed) {
   return ir.op("Convolution", {x, ir.constant(Random(seed).tensor(f32, {channels, channels, 3}, -0.3, 0.3))},
                {{"auto_pad", "same_upper"}});

@@ -44,6 +44,13 @@ TEST(ExtremesInKernels, ARouterTakesTheFirstOfTiedExperts) {
                                       {floats({2, 2}, {0.5, 0.5, 0.75, 0.25}), integers({2, 2}, {0, 1, 2, 1}, i32)}));
 }
 
+TEST(ExtremesInKernels, ARouterRanksZerosOfBothSignsAlikeAndCanTakeMaskedExperts) {
+  constexpr double masked = -std::numeric_limits<double>::infinity();
+  expect_all_kernels_right(problem_of(selector::ExpertRouting{2, 5, 2, true},
+                                      floats({2, 5}, {-3, -0.0, -1, 0, 0, masked, masked, masked, -1e30, masked}),
+                                      {floats({2, 2}, {0.5, 0.5, 1, 0}), integers({2, 2}, {1, 3, 3, 0}, i32)}));
+}
+
 TEST(ExtremesInKernels, APenaltyLowersNegativeLogitsToo) {
   Tensor logits = filled({LanguageModel::vocabulary}, -9);
   logits.set_float(0, -1), logits.set_float(1, -1.5), logits.set_float(2, -1.8);

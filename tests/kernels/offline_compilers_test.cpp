@@ -64,7 +64,7 @@ std::map<std::string, Launch> default_launches(const DeviceCaps& device) {
   add("norm", RmsNorm{f16, f16, 8, 4096, 1e-6F, 0, RmsNorm::Residual::before});
   add("argmax", Reduce{Reduction::argmax, f32, {1 << 24}, {true}});
   add("combine", ExpertCombine{bf16, 8, 8, 7168, 64, true});
-  add("routing", ExpertRouting{1, 128, 8, true});
+  add("routing", ExpertRouting{1, 512, 10, true});
   add("greedy", Sample{{make_draw(152064)}});
   add("top-k", Sample{{make_draw(152064, 0.7F, 50, 0.9F)}});
   add("top-p", Sample{{make_draw(152064, 0.7F, 0, 0.9F)}});

@@ -1,4 +1,5 @@
 #include "tests/support/support.hpp"
+#include "tools/selftest/small_problems.hpp"
 
 namespace nibble::test {
 namespace {
@@ -20,10 +21,17 @@ TEST(RmsNormKernels, MatchTheReference) {
   }
 }
 
+TEST(RoutingKernels, MatchTheReference) {
+  // Qwen3-Next's shape, more experts than a sub-group holds and more chosen than it has lanes, and all chosen.
+  for (const selector::ExpertRouting& routing :
+       {selector::ExpertRouting{3, 512, 10, true}, {2, 2047, 70, false}, {5, 3, 3, true, true}})
+    expect_all_kernels_right(bench::routing_problem(routing));
+}
+
 TEST(CombineKernels, MatchTheReference) {
   for (const selector::ExpertCombine& combine : {selector::ExpertCombine{bf16, 5, 8, 1032, 11, true},
                                                  {f16, 3, 3, 77, 0, true},
-                                                 {f32, 2, 18, 13, 0, false, true}}) {
+                                                 {f32, 2, 18, 13, 0, false, true, true}}) {
     expect_all_kernels_right(bench::combine_problem(combine, combine.has_experts), rounding_error(combine.type));
   }
 }

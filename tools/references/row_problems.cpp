@@ -158,17 +158,21 @@ Problem combine_problem(const selector::ExpertCombine& c, bool skips) {
     }
   }
   const std::vector in{random.tensor(c.type, {c.experts > 0 ? c.experts : c.top_k, c.tokens, c.width}),
-                       random.tensor(DataType::f32, slots, 0, 1), c.has_experts ? experts : Tensor{},
-                       c.residual ? random.tensor(c.type, shape) : Tensor{}};
+                       random.tensor(DataType::f32, slots, 0, 1),
+                       c.has_experts ? experts : Tensor{},
+                       c.residual ? random.tensor(c.type, shape) : Tensor{},
+                       c.shared ? random.tensor(c.type, shape) : Tensor{},
+                       c.shared ? random.tensor(DataType::f32, {c.tokens}, 0, 1) : Tensor{}};
   Problem problem = problem_for(c);
   problem.inputs = in;
   problem.outputs = {{c.type, shape}};
-  problem.bytes = (c.top_k + (c.residual ? 2 : 1)) * static_cast<std::int64_t>(byte_size(c.type, shape));
+  problem.bytes =
+      (c.top_k + (c.residual ? 2 : 1) + (c.shared ? 1 : 0)) * static_cast<std::int64_t>(byte_size(c.type, shape));
   problem.error = [=](const std::vector<Tensor>& out) {
     ErrorSum sum;
     for (const std::int64_t i : sample_positions(c.tokens * c.width, 1 << 16)) {
       const std::int64_t token = i / c.width;
-      double expected = c.residual ? at(in[3], i) : 0;
+      double expected = (c.residual ? at(in[3], i) : 0) + (c.shared ? at(in[4], i) * at(in[5], token) : 0);
       for (std::int64_t slot = token * c.top_k; slot < (token + 1) * c.top_k; ++slot) {
         const std::int64_t expert = std::lround(at(experts, slot));
         if (expert >= 0)

@@ -152,6 +152,7 @@ Problem embedding_problem(const WeightsFormat& format) {
 
 Problem routing_problem(const ExpertRouting& routing) {
   const Tensor scores = Random(1).tensor(f32, {routing.tokens * routing.experts}, -3, 3);
+  const Tensor factors = routing.factors ? Random(2).tensor(f32, {routing.experts}, 0.5, 2) : Tensor{};
   std::vector<double> weights;
   std::vector<std::int64_t> experts;
   for (std::int64_t token = 0; token < routing.tokens; ++token) {
@@ -165,11 +166,11 @@ Problem routing_problem(const ExpertRouting& routing) {
       total += weight(expert);
     for (const std::int64_t expert : std::span(order).first(static_cast<std::size_t>(routing.top_k))) {
       experts.push_back(expert);
-      weights.push_back(weight(expert) / total);
+      weights.push_back(weight(expert) / total * (factors ? at(factors, expert) : 1));
     }
   }
   const Shape shape{routing.tokens, routing.top_k};
-  return expecting(routing, {scores},
+  return expecting(routing, {scores, factors},
                    {Tensor::from_floats(f32, shape, weights), Tensor::from_integers(i32, shape, experts)});
 }
 
