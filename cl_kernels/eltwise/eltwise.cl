@@ -16,7 +16,7 @@ KERNEL eltwise(global const STORED(TYPE_0) * restrict input_0, global const STOR
   const INDEX item = get_global_id(0), runs = CEIL_DIV((INDEX)walk.size[0], RUN);
   const int run = start_run(&walk, item, at);
   const size_t first = RUN == 1 ? item : item / runs * walk.size[0] + item % runs * RUN;
-  // MOVES_j is the input's innermost stride, 0 or 1; on a CPU it is a constant, so that the loop becomes vectors.
+  // MOVES_j is the input's innermost stride. On a CPU it is a constant, so that the loop becomes vectors.
 #define INPUT(j) READ_##j((at[j] + i * MOVES_##j))
   for (int i = 0; i < run; ++i) {
     STEPS;

@@ -62,6 +62,8 @@ void find_step_rules(Graph& graph, const PassSettings& settings);
 /// Kernels that handle f16 and bf16 themselves take in the conversions around them.
 void absorb_conversions(Graph& graph, const PassSettings& settings);
 void fuse_eltwise(Graph& graph, const PassSettings& settings);
+/// An elementwise expression reads what a gather of one constant index would copy for it.
+void gather_in_place(Graph& graph, const PassSettings& settings);
 /// Gives each device as many layers as it has room for, in order, and puts a Transfer on what passes between them.
 void cut_layers(Graph& graph, const PassSettings& settings);
 /// Fixes each weight matrix's one layout.

@@ -35,6 +35,7 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"find_step_rules", find_step_rules, false},
       {"absorb_conversions", absorb_conversions, true},
       {"fuse_eltwise", fuse_eltwise, true},
+      {"gather_in_place", gather_in_place, true},
       {"keep_narrow", keep_narrow, true},
       {"cut_layers", cut_layers, false},
       {"choose_layouts", choose_layouts, false},

@@ -88,13 +88,17 @@ void Eltwise::evaluate(Operands in, Tensor& out) const {
   out = values.back();
 }
 
-selector::Selection Eltwise::select(Operands in, const Shape& out, const SelectionContext& context) const {
+selector::Eltwise Eltwise::describe(Operands in, const Shape& out) const {
   selector::Eltwise params{{}, {}, steps, out};
   for (const Operand& operand : in) {
     params.types.push_back(operand.type);
     params.shapes.push_back(operand.shape);
   }
-  return selector::select(params, context);
+  return params;
+}
+
+selector::Selection Eltwise::select(Operands in, const Shape& out, const SelectionContext& context) const {
+  return selector::select(describe(in, out), context);
 }
 
 }  // namespace nibble::graph

@@ -25,6 +25,8 @@ struct Eltwise final : Primitive {
   bool takes_rows(std::size_t /*input*/) const override { return true; }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
 
+  selector::Eltwise describe(Operands in, const Shape& out) const;
+
   std::vector<selector::Step> steps;
 };
 

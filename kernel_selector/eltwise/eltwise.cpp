@@ -26,6 +26,13 @@ std::string element_of(std::size_t input, DataType type) {
 Plan plan(const Eltwise& eltwise, const DeviceCaps& device, const Knobs& /*knobs*/) {
   Walk walk{eltwise.shape, {}};
   for (const Shape& shape : eltwise.shapes) walk.views.push_back(broadcast_view(shape, eltwise.shape));
+  for (const PickedInput& pick : eltwise.picks) {
+    const Shape& shape = eltwise.shapes[pick.input];
+    View& view = walk.views[pick.input];
+    view.start = pick.index * element_count(Shape(shape.begin() + static_cast<std::ptrdiff_t>(pick.axis), shape.end()));
+    for (std::size_t axis = 0; axis < eltwise.shape.size() - shape.size() + pick.axis; ++axis)
+      view.strides[axis] *= pick.size;
+  }
   walk = walk.merged();
 
   Launch launch("eltwise", device, Tier::portable, plain_group_size(device));

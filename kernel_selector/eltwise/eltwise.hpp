@@ -25,6 +25,12 @@ inline bool rounds_result(const Operation& operation, DataType operand) {
   return !is_floating(operand) && operation.on_integers == nullptr && !operation.truncates;
 }
 
+/// Says that an operand is entry `index` of `size` along an axis of its input.
+struct PickedInput {
+  std::size_t input, axis;
+  std::int64_t size, index;
+};
+
 /// An expression of inputs that are broadcast to one shape. Its last step is the output.
 struct Eltwise {
   static constexpr std::size_t max_inputs = 4;
@@ -33,6 +39,8 @@ struct Eltwise {
   std::vector<Shape> shapes;
   std::vector<Step> steps;
   Shape shape;
+  /// At most one for an input, whose entry in `shapes` lacks that axis.
+  std::vector<PickedInput> picks = {};
 };
 
 /// OpenCL C that computes `result` from INPUT(0) and so on, without the last semicolon.
