@@ -438,7 +438,9 @@ Rule by_rows(SymbolicGraph& graph, const Node& node, TermList shape, std::size_t
 
 Rule rms_norm_rule(SymbolicGraph& graph, const Node& node) {
   TermList shape = graph.shape(node.inputs[0]);
-  if (node.input(2)) shape = graph.broadcast_shapes(shape, graph.shape(node.inputs[2]));
+  for (const std::size_t addend : {2, 4}) {
+    if (node.input(addend)) shape = graph.broadcast_shapes(shape, graph.shape(node.inputs[addend]));
+  }
   require(!shape.empty());
   return {shape, [&graph, &node, shape](TermList at) {
             TermList operands{std::exchange(at.back(), graph.any_position(shape.back())), shape.back()};

@@ -11,8 +11,8 @@ namespace {
 
 /// The inputs that share a type with the node's floating-point outputs, if its kernels take any such type.
 std::vector<std::size_t> typed_inputs(const Node& node) {
-  if (node.as<RmsNorm>() != nullptr) return {0, 2};
-  if (node.as<ExpertCombine>() != nullptr) return {0, 3};
+  if (node.as<RmsNorm>() != nullptr) return {0, 2, 4};
+  if (node.as<ExpertCombine>() != nullptr) return {0, 3, 4};
   if (node.as<Reduce>() != nullptr || node.as<TopK>() != nullptr) return {0};
   return {};
 }

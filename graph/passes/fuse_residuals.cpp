@@ -1,6 +1,9 @@
+#include <cmath>
+
 #include "graph/passes/match.hpp"
 #include "graph/primitives/fully_connected.hpp"
 #include "graph/primitives/rms_norm.hpp"
+#include "graph/primitives/slices.hpp"
 
 namespace nibble::graph {
 namespace {
@@ -39,20 +42,56 @@ void into_norm(Graph& graph, Node& add) {
   }
 }
 
+/// The RMSNorm behind `value`, if it has just one reader and nothing but that addition has joined it.
+const RmsNorm* private_norm(Value value, Residual residual) {
+  const RmsNorm* norm = has_one_reader(value) ? value->as<RmsNorm>() : nullptr;
+  return norm != nullptr && norm->residual == residual && norm->is_simple() ? norm : nullptr;
+}
+
+/// The sum of two RMSNorms moves into a third, which alone reads it.
+void fuse_inner_norms(Graph& graph, Node& node) {
+  const RmsNorm* outer = node.as<RmsNorm>();
+  if (outer == nullptr || outer->residual != Residual::after || !outer->is_simple()) return;
+  const Value sum = node.inputs[0];
+  const RmsNorm* first = private_norm(sum, Residual::after);
+  const RmsNorm* second = first != nullptr ? private_norm(sum->inputs[2], Residual::none) : nullptr;
+  if (second == nullptr) return;
+  const Value other = sum->inputs[2];
+  RmsNorm fused = *outer;
+  fused.inner_epsilons = {first->epsilon, second->epsilon};
+  Graph::replace(node.output(), graph.add(node.name, fused,
+                                          {sum->inputs[0], node.inputs[1], node.inputs[2], sum->inputs[1],
+                                           other->inputs[0], other->inputs[1]}));
+}
+
+/// A factor on a layer's result moves into the RMSNorm that adds its residual, also past the slice of positions.
+void fuse_factor(Graph& /*graph*/, Node& multiply) {
+  const auto [operand, factor] = with_scalar(multiply.output(), "Multiply");
+  const Value sum = node_of<Slice>(operand) != nullptr && has_one_reader(operand) ? operand->inputs[0] : operand;
+  if (node_of<RmsNorm>(sum) == nullptr || !has_one_reader(sum) || !std::isfinite(factor)) return;
+  const auto fused = std::make_shared<RmsNorm>(*sum->as<RmsNorm>());
+  if (fused->residual != Residual::after || fused->factor != 1) return;
+  fused->factor = static_cast<float>(factor);
+  sum->primitive = fused;
+  Graph::replace(multiply.output(), operand);
+}
+
+void fuse_addition(Graph& graph, Node& add) {
+  if (eltwise_of(add.output(), "Add") == nullptr) return;
+  for (const auto& [own, other] : either_order(add.output(), "Add")) {
+    if (const Value fused = into_producer(graph, own, other)) return Graph::replace(add.output(), fused);
+  }
+  into_norm(graph, add);
+}
+
 }  // namespace
 
 void fuse_residuals(Graph& graph, const PassSettings& /*settings*/) {
-  for (Node* add : graph.nodes()) {
-    if (eltwise_of(add->output(), "Add") == nullptr || !add->computed) continue;
-    Value fused;
-    for (const auto& [own, other] : either_order(add->output(), "Add")) {
-      if (!fused) fused = into_producer(graph, own, other);
+  for (const auto rewrite : {fuse_addition, fuse_inner_norms, fuse_factor}) {
+    for (Node* node : graph.nodes()) {
+      if (node->computed) rewrite(graph, *node);
     }
-    if (fused) {
-      Graph::replace(add->output(), fused);
-    } else {
-      into_norm(graph, *add);
-    }
+    graph.tidy();
   }
 }
 

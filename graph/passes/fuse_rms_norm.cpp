@@ -49,22 +49,22 @@ std::pair<Value, std::optional<double>> match_norm(Value value) {
 
 void fuse_rms_norm(Graph& graph, const PassSettings& /*settings*/) {
   for (Node* node : graph.nodes()) {
-    Value last = node->output();
+    const Value last = node->output();
     const auto [x, epsilon] = match_norm(last);
     const std::int64_t width = width_of(x);
     if (!epsilon || *epsilon < 0 || width <= 0 || x.type() != DataType::f32 || rank_of(last) != rank_of(x)) continue;
 
-    Tensor weight;
-    const Value reader = has_one_reader(last) ? last->readers()[0]->output() : Value{};
-    for (const auto& [normalised, factor] : either_order(reader, "Multiply")) {
-      if (normalised == last && !weight) weight = row_constant(factor, width, rank_of(x));
+    const auto replace = [&, input = x, own_epsilon = static_cast<float>(*epsilon)](Value old, const Tensor& weight) {
+      Graph::replace(old, graph.add(old->name, RmsNorm(own_epsilon), {input, graph.constant(weight)}));
+    };
+    // The exporter merges norms of one input that differ only in their weights. Apart, each can join its reader.
+    for (Node* reader : last->readers()) {
+      for (const auto& [normalised, factor] : either_order(reader->output(), "Multiply")) {
+        const Tensor weight = normalised == last ? row_constant(factor, width, rank_of(x)) : Tensor{};
+        if (weight) replace(reader->output(), weight);
+      }
     }
-    if (weight) {
-      last = reader;
-    } else {
-      weight = row_constant(graph.scalar(DataType::f32, 1), width, 0);
-    }
-    Graph::replace(last, graph.add(last->name, RmsNorm(static_cast<float>(*epsilon)), {x, graph.constant(weight)}));
+    replace(last, row_constant(graph.scalar(DataType::f32, 1), width, 0));
   }
 }
 

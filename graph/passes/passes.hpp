@@ -55,7 +55,8 @@ void fuse_attention(Graph& graph, const PassSettings& settings);
 void fuse_experts(Graph& graph, const PassSettings& settings);
 /// An RMSNorm that only products read moves into them.
 void fuse_fc_norm(Graph& graph, const PassSettings& settings);
-/// An addition joins the product or the RMSNorm beside it.
+/// An addition joins the product or the RMSNorm beside it. Such a norm also takes in two norms whose sum it reads, and
+/// a factor on its result.
 void fuse_residuals(Graph& graph, const PassSettings& settings);
 /// Fills in `Graph::step_rules`, and gives a model that looks at the length of the whole text an input for that.
 void find_step_rules(Graph& graph, const PassSettings& settings);

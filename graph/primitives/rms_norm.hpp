@@ -5,7 +5,7 @@
 
 namespace nibble::graph {
 
-/// RMSNorm over the last axis. Inputs: x, a weight as wide as that axis, and optionally a residual.
+/// RMSNorm over the last axis. Its inputs are those of selector::RmsNorm, with weights as wide as that axis.
 /// With Residual::before the second output is the sum.
 struct RmsNorm final : Primitive {
   using Residual = selector::RmsNorm::Residual;
@@ -15,11 +15,16 @@ struct RmsNorm final : Primitive {
   std::string details() const override;
   std::vector<DataType> output_types(Operands in) const override;
   std::optional<Shape> output_shape(Operands in) const override;
-  bool takes_rows(std::size_t input) const override { return input != 1; }
+  bool takes_rows(std::size_t input) const override { return input != 1 && is_simple(); }
   selector::Selection select(Operands in, const Shape& out, const SelectionContext& context) const override;
+
+  /// The persistent decoder has a stage for no other.
+  bool is_simple() const { return factor == 1 && !inner_epsilons; }
 
   float epsilon;
   Residual residual;
+  float factor = 1;
+  std::optional<std::array<float, 2>> inner_epsilons = {};
 };
 
 }  // namespace nibble::graph

@@ -27,6 +27,7 @@ Plan plan_with(const RmsNorm& norm, Launch launch, std::int64_t vector) {
   launch.defines.integer("WIDTH", norm.width).integer("VECTOR", vector);
   launch.defines.real("EPSILON", norm.epsilon).real("WEIGHT_OFFSET", norm.weight_offset);
   launch.defines.flag("ADDS_BEFORE", norm.residual == before).flag("ADDS_AFTER", norm.residual == after);
+  if (norm.factor != 1) launch.defines.real("FACTOR", norm.factor);
   launch.groups[0] = norm.rows;
   launch.args = {Arg::input(0),
                  Arg::input(1),
@@ -35,6 +36,10 @@ Plan plan_with(const RmsNorm& norm, Launch launch, std::int64_t vector) {
                  Arg::output(1),
                  Arg::int64(norm.x_stride > 0 ? norm.x_stride : norm.width),
                  Arg::int64(norm.residual_stride > 0 ? norm.residual_stride : norm.width)};
+  for (const std::size_t input : {3, 4, 5})
+    launch.args.push_back(norm.inner_epsilons ? Arg::input(input) : Arg::none());
+  if (const auto& inner = norm.inner_epsilons)
+    launch.defines.real("X_EPSILON", (*inner)[0]).real("OTHER_EPSILON", (*inner)[1]);
   return {{launch}};
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <optional>
+
 #include "kernel_selector/kernel.hpp"
 
 namespace nibble::selector {
@@ -17,6 +20,11 @@ struct RmsNorm {
   Residual residual = Residual::none;
   /// From row to row in x and y, and in the residual and the sum; 0 for dense rows.
   std::int64_t x_stride = 0, residual_stride = 0;
+  /// Multiplies y last.
+  float factor = 1;
+  /// Makes it normalise the sum of two RMSNorms, of x and of other dense rows. Three more inputs are then x's weight,
+  /// those rows and their weight. Not with Residual::before.
+  std::optional<std::array<float, 2>> inner_epsilons = {};
 };
 
 KernelList<RmsNorm> kernels(const RmsNorm&);

@@ -67,6 +67,57 @@ TEST(Fusion, RmsNormTakesOnlyTheLastAxisAtAnyRank) {
   EXPECT_THAT(expect_fusion_changes_nothing(model("6,6", 0), {data}), testing::Not(testing::Contains("rms_norm")));
 }
 
+TEST(Fusion, TwoNormsTheirSumsNormAResidualAndAFactorAreOneKernel) {
+  const fs::path path = write_model([](IrBuilder& ir) {
+    Random random(1);
+    const auto norm = [&](Port x, double epsilon) {
+      return rms_norm(ir, x, ir.constant(random.tensor(f32, {20})), epsilon);
+    };
+    const Port first = norm(ir.parameter("a", f32, "?,20"), 0.1);
+    const Port sum = ir.op("Add", {first, norm(ir.parameter("b", f32, "?,20"), 0.7)});
+    return std::vector{
+        ir.op("Multiply", {ir.op("Add", {ir.parameter("residual", f32, "?,20"), norm(sum, 0.3)}), ir.scalar(0.6)})};
+  });
+  // Any of the three may turn out to be broadcast.
+  for (const Shape& rows : {Shape{3, 3, 3}, {1, 3, 1}, {3, 1, 3}}) {
+    EXPECT_THAT(
+        expect_fusion_changes_nothing(path, {Random(2).tensor(f32, {rows[0], 20}), Random(3).tensor(f32, {rows[1], 20}),
+                                             Random(4).tensor(f32, {rows[2], 20})}),
+        ElementsAre("rms_norm"));
+  }
+}
+
+TEST(Fusion, NormsThatDifferOnlyInTheirWeightsEachJoinAProduct) {
+  const fs::path path = write_model([](IrBuilder& ir) {
+    const Port x = ir.parameter("x", f32, "?,64");
+    const Port mean =
+        ir.op("ReduceMean", {ir.op("Multiply", {x, x}), ir.constant(integers({1}, {-1}))}, {{"keep_dims", "true"}});
+    const Port plain = ir.op("Divide", {x, ir.op("Sqrt", {ir.op("Add", {mean, ir.scalar(1e-6)})})});
+    const auto project = [&](int seed) {
+      return random_product(ir, ir.op("Multiply", {plain, ir.constant(Random(seed).tensor(f32, {64}))}), 21, 64);
+    };
+    return std::vector{project(1), project(2)};
+  });
+  EXPECT_THAT(expect_fusion_changes_nothing(path, {Random(2).tensor(f32, {3, 64})}),
+              ElementsAre("fully_connected", "fully_connected"));
+}
+
+TEST(Fusion, AnExpressionReadsGathersOfOneIndexInPlace) {
+  const auto model = [](std::int64_t index) {
+    return write_model([&](IrBuilder& ir) {
+      const auto gather = [&](Port x, std::int64_t at, std::int64_t axis) {
+        return ir.op("Gather", {x, ir.constant(integers({}, {at})), ir.constant(integers({}, {axis}))});
+      };
+      const Port layer = gather(ir.parameter("x", f32, "?,?,4,5"), index, 2);
+      return std::vector{ir.op("Multiply", {layer, gather(ir.parameter("broadcast", f32, "?,5,7"), 2, -1)})};
+    });
+  };
+  const std::vector inputs{Random(1).tensor(f32, {2, 3, 4, 5}), Random(2).tensor(f32, {3, 5, 7})};
+  for (const std::int64_t index : {1, -1})
+    EXPECT_THAT(expect_fusion_changes_nothing(model(index), inputs, 0), ElementsAre("eltwise"));
+  EXPECT_EQ(infer(model(4), inputs).to_floats(), Floats(30));
+}
+
 TEST(Fusion, AddAndRmsNormInF16AreOneKernelThatKeepsTheSumUnrounded) {
   const fs::path path = write_model([](IrBuilder& ir) {
     const Port sum = ir.op("Add", {ir.parameter("x", f16, "?,4096"), ir.parameter("residual", f16, "?,4096")});

@@ -16,7 +16,8 @@ TEST(RmsNormKernels, MatchTheReference) {
   using enum RmsNorm::Residual;
   for (const RmsNorm& norm :
        {RmsNorm{f16, f16, 3, 1024, 1e-6F, 0, before}, RmsNorm{bf16, f32, 19, 111, 1e-5F, 1, before},
-        RmsNorm{f32, f32, 2, 500, 1e-6F, 0, after}, RmsNorm{f32, bf16, 1, 32769, 1e-6F}}) {
+        RmsNorm{f32, f32, 2, 500, 1e-6F, 0, after}, RmsNorm{f32, bf16, 1, 32769, 1e-6F},
+        RmsNorm{f32, f32, 3, 1036, 1e-6F, 0, after, 0, 0, -0.7F, {{0.5F, 2}}}}) {
     expect_all_kernels_right(bench::rms_norm_problem(norm), rounding_error(norm.type));
   }
 }

@@ -52,25 +52,40 @@ Problem rms_norm_problem(const selector::RmsNorm& norm) {
   using enum selector::RmsNorm::Residual;
   models::Random random(3);
   const Shape shape{norm.rows, norm.width};
-  const std::vector in{random.tensor(norm.type, shape, -2, 2), random.tensor(norm.weight_type, {norm.width}),
-                       norm.residual == none ? Tensor{} : random.tensor(norm.type, shape, -2, 2)};
+  std::vector in{random.tensor(norm.type, shape, -2, 2), random.tensor(norm.weight_type, {norm.width}),
+                 norm.residual == none ? Tensor{} : random.tensor(norm.type, shape, -2, 2)};
+  if (norm.inner_epsilons) {
+    in.insert(in.end(), {random.tensor(norm.weight_type, {norm.width}), random.tensor(norm.type, shape, -5, 5),
+                         random.tensor(norm.weight_type, {norm.width})});
+  }
   Problem problem = problem_for(norm);
   problem.inputs = in;
   problem.outputs.assign(norm.residual == before ? 2 : 1, {norm.type, shape});
-  problem.bytes = static_cast<std::int64_t>(byte_size(norm.type, shape) *
-                                            (problem.outputs.size() + (norm.residual == none ? 1 : 2)));
+  problem.bytes = static_cast<std::int64_t>(
+      byte_size(norm.type, shape) *
+      (problem.outputs.size() + (norm.residual == none ? 1 : 2) + (norm.inner_epsilons ? 1 : 0)));
   problem.error = [=](const std::vector<Tensor>& out) {
     ErrorSum sum;
     for (const std::int64_t row : sample_positions(norm.rows, 64)) {
-      const auto s = [&](std::int64_t i) {
-        return at(in[0], row * norm.width + i) + (norm.residual == before ? at(in[2], row * norm.width + i) : 0);
+      const auto root_of = [&](const auto& element, double epsilon) {
+        double squares = 0;
+        for (std::int64_t i = 0; i < norm.width; ++i) squares += element(i) * element(i);
+        return std::sqrt(squares / static_cast<double>(norm.width) + epsilon);
       };
-      double squares = 0;
-      for (std::int64_t i = 0; i < norm.width; ++i) squares += s(i) * s(i);
-      const double root = std::sqrt(squares / static_cast<double>(norm.width) + norm.epsilon);
+      const auto row_of = [&](std::size_t input) {
+        return [&, input](std::int64_t i) { return at(in[input], row * norm.width + i); };
+      };
+      const auto& inner = norm.inner_epsilons;
+      const double x_root = inner ? root_of(row_of(0), (*inner)[0]) : 1;
+      const double other_root = inner ? root_of(row_of(4), (*inner)[1]) : 1;
+      const auto s = [&](std::int64_t i) {
+        if (inner) return row_of(0)(i) / x_root * at(in[3], i) + row_of(4)(i) / other_root * at(in[5], i);
+        return row_of(0)(i) + (norm.residual == before ? row_of(2)(i) : 0);
+      };
+      const double root = root_of(s, norm.epsilon);
       for (std::int64_t i = 0, index = row * norm.width; i < norm.width; ++i, ++index) {
-        sum.add(at(out[0], index),
-                s(i) / root * (norm.weight_offset + at(in[1], i)) + (norm.residual == after ? at(in[2], index) : 0));
+        const double addend = norm.residual == after ? at(in[2], index) : 0;
+        sum.add(at(out[0], index), norm.factor * (s(i) / root * (norm.weight_offset + at(in[1], i)) + addend));
         if (norm.residual == before && at(out[1], index) != rounded(s(i), norm.type)) return double{INFINITY};
       }
     }
