@@ -21,11 +21,13 @@ Check product(const FullyConnected& fc, const std::string& name = {}) {
       [=] { return fc_problem(fc); }};
 }
 
-Check attention(std::int64_t heads, std::int64_t kv_heads, DataType cache, int queries, std::int64_t past) {
+Check attention(std::int64_t heads, std::int64_t kv_heads, DataType cache, int queries, std::int64_t past,
+                bool sinks = false) {
   Attention attention{1, heads, kv_heads, 128, 128, {}, cache, 128};
   attention.causal = true;
+  attention.sinks = sinks;
   attention.geometry.queries = queries;
-  return {fmt::format("attention, {} after {} in {}", queries, past, to_string(cache)),
+  return {fmt::format("attention{}, {} after {} in {}", sinks ? " with sinks" : "", queries, past, to_string(cache)),
           [=] { return attention_problem(attention, past); }, cache_rounding_error(attention)};
 }
 
@@ -127,6 +129,14 @@ std::vector<Check> selftest_checks(const DeviceCaps& device) {
   checks.push_back(product({{u4, 130, 256, 0, 128, f16, u8, 0, Layout::osv64}, 27}));
   checks.push_back(product({{f16, 35, 96, 0, 96, {}, {}, 0, Layout::osv16}, 33}));
   checks.push_back(attention(4, 2, u8, 21, 40));
+  checks.push_back(attention(7, 1, f16, 1, 700, true));
+  checks.push_back(attention(7, 1, f16, 37, 70, true));
+  for (const std::int64_t rows : {1, 70}) {
+    FullyConnected mxfp4 = gate_up({f4e2m1, 150, 384, 0, 32, f16}, rows);
+    mxfp4.epilogue.clamp = {1, 1.702F, 1};
+    mxfp4.weights.layout = choose_layout({mxfp4}, {device});
+    checks.push_back(product(mxfp4));
+  }
   FullyConnected expert = gate_up({u4, 70, 256, 5, 128, f16, u8}, 1);
   expert.weights.layout = choose_layout({expert}, {device});
   checks.push_back({"products by expert", [=] { return expert_problem({expert, 150, 2}); }});
