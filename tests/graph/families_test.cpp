@@ -105,6 +105,15 @@ TEST(Families20b, GptOssGetsTheTensorCoresAndThePersistentDecoder) {
   fs::remove_all(model);
 }
 
+TEST(FamiliesWithWideHeads, AreToldThatAttentionLeavesTheTensorCores) {
+  const fs::path model = written(changed(small("llama"), [](auto& a) { a.head_dim = 512; }));
+  for (const std::int64_t tokens : {1, 512}) {
+    EXPECT_THAT(on_h200(model, tokens).summary.slow_paths,
+                Contains(AllOf(Field(&SlowPath::what, HasSubstr("attention_tiled runs in place of")),
+                               Field(&SlowPath::why, HasSubstr("heads of 512")))));
+  }
+}
+
 /// One step of a few tokens, which builds few kernels.
 void expect_fused_as_unfused(Architecture architecture) {
   architecture.layers = 1;

@@ -2,7 +2,7 @@
 // fills.
 #include "base/npy.hpp"
 #include "src/plugin/settings.hpp"
-#include "tests/support/support.hpp"
+#include "tests/support/lean_layers.hpp"
 
 namespace nibble::test {
 namespace {
@@ -36,7 +36,8 @@ const std::map<std::string, Errors> measured{
     {"gpt_oss-mxfp4", {5.7e-7, 2.0e-4}},
     {"granitemoe-asym", {7.2e-7, 2.1e-5}},
     {"gemma3-asym", {1.5e-6, 2.8e-4}},
-    {"gemma4-asym", {9.0e-6, 2.8e-3}},
+    {"gemma4-asym", {2.4e-6, 4.7e-4}},
+    {"gemma4_moe-asym", {2.2e-6, 4.5e-4}},
     {"2025/llama-asym", {2.0e-6, 4.1e-4}},
     {"2025/qwen2-asym", {1.5e-6, 2.2e-4}},
     {"2025/qwen3-asym", {2.1e-6, 4.0e-4}},
@@ -198,10 +199,10 @@ INSTANTIATE_TEST_SUITE_P(, Exports,
                                          "2025/gemma2-asym"),
                          test_name);
 
-/// Their layers differ in their heads, which the persistent decoder does not take.
+/// Their layers differ in their heads, and end in nodes that the persistent decoder does not take.
 class UnevenExports : public testing::TestWithParam<std::string> {};
 
-TEST_P(UnevenExports, MatchOpenVinoWithAllAttentionFused) {
+TEST_P(UnevenExports, MatchOpenVinoInTwelveLaunchesALayer) {
   const fs::path path = folder_from("NIBBLE_TEST_EXPORTS", GetParam());
   if (path.empty()) GTEST_SKIP() << "SKIPPED: there is no export of " << GetParam() << "; tools/get-exports makes them";
   const Integers tokens = read_npy(path / "tokens.npy").to_integers();
@@ -210,14 +211,18 @@ TEST_P(UnevenExports, MatchOpenVinoWithAllAttentionFused) {
     const std::int64_t prompt = std::ssize(tokens) - expected.get_shape()[0] + 1;
     return relative_error(bench::forced_logits(Core().compile_model(path, "", options), tokens, prompt), expected);
   };
-  EXPECT_LE(error_with(exact()), allowed_errors(GetParam()).exact);
-  EXPECT_LE(error_with({}), allowed_errors(GetParam()).by_default);
+  const Errors errors{error_with(exact()), error_with({})};
+  EXPECT_LE(errors.exact, allowed_errors(GetParam()).exact);
+  EXPECT_LE(errors.by_default, allowed_errors(GetParam()).by_default);
+  fmt::print("{}: error {:.1e} in f32, {:.1e} by default\n", GetParam(), errors.exact, errors.by_default);
   const Explanation explanation = Core().explain_step(path, {}, "tools/devices/nvidia-h200.json");
   EXPECT_THAT(primitives_of(explanation), testing::Contains("cached_attention").Times(4));
-  EXPECT_THAT(explanation.batching, HasSubstr("Requests share steps"));
+  EXPECT_THAT(primitives_of(explanation),
+              testing::Contains("expert_routing").Times(GetParam().find("moe") != std::string::npos ? 4 : 0));
+  expect_lean_layers(path);
 }
 
-INSTANTIATE_TEST_SUITE_P(, UnevenExports, testing::Values("gemma4-asym"), test_name);
+INSTANTIATE_TEST_SUITE_P(, UnevenExports, testing::Values("gemma4-asym", "gemma4_moe-asym"), test_name);
 
 TEST(SyntheticModels, CompileToTheSameKernelsAsRealExports) {
   const fs::path real = folder_from("NIBBLE_TEST_EXPORTS", "qwen2-asym");

@@ -178,6 +178,21 @@ FAMILIES["gemma4"] = {
     "hidden_size_per_layer_input": 128,
 }
 
+# As the 26B model: experts beside the MLP, no inputs for each layer, and keys as values where attention is full.
+FAMILIES["gemma4_moe"] = {
+    **FAMILIES["gemma4"],
+    "num_kv_shared_layers": 0,
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "use_bidirectional_attention": "vision",
+    "enable_moe_block": True,
+    "num_experts": 8,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 128,
+}
+VISION["gemma4_moe"] = VISION["gemma4"]
+
 SCHEMES = {
     "asym": ["--weight-format", "int4"],
     "sym": ["--weight-format", "int4", "--sym"],
@@ -212,7 +227,9 @@ def save_random_model(family: str, folder: Path) -> None:
     torch.manual_seed(0)
     settings = {**SMALL_SHAPE, **FAMILIES[family]}
     if family in VISION:
-        config = AutoConfig.for_model(family.removesuffix("_vision"), text_config=settings, **VISION[family])
+        config = AutoConfig.for_model(
+            family.removesuffix("_vision").removesuffix("_moe"), text_config=settings, **VISION[family]
+        )
         model = AutoModelForImageTextToText.from_config(config)
     else:
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**{"model_type": family, **settings}))
@@ -224,6 +241,13 @@ def save_random_model(family: str, folder: Path) -> None:
             # As it starts out, the delta rule forgets a token by the next, which would hide a wrong state.
             if name.endswith(".A_log"):
                 parameter.sub_(5)
+            # Gemma 4 does not scale its scores, so with weights near 1 its softmax would magnify every rounding.
+            if family.startswith("gemma4") and name.endswith(".q_norm.weight"):
+                parameter.div_(parameter.numel() ** 0.5)
+        # The exporter drops a factor of 1, which Gemma 4's trained layers do not have.
+        for name, buffer in model.named_buffers():
+            if name.endswith(".layer_scalar"):
+                buffer.uniform_(0.5, 0.9)
     model.save_pretrained(folder)
 
 
