@@ -21,12 +21,26 @@ TEST(LogitsCheck, SettlesOnlyNearTies) {
   EXPECT_THAT(error_of([&] { settled({0.5F, 0.5F}); }), HasSubstr("chose expert 2 of 2"));
 }
 
+TEST(LogitsCheck, SettlesLogitsByTheirSoftmax) {
+  const std::vector<std::int32_t> chosen{0, 2};
+  std::vector near{-1.0F, -2.98F, -3.0F, -4.0F};
+  EXPECT_TRUE(bench::settle_near_tie_of_logits(near, chosen));
+  EXPECT_THAT(near, ElementsAre(-1, std::numeric_limits<float>::lowest(), -3, -4));
+  std::vector wrong{101.0F, 100.1F, 100.0F, 0.0F};
+  EXPECT_FALSE(bench::settle_near_tie_of_logits(wrong, chosen));
+  EXPECT_THAT(wrong, ElementsAre(101, 100.1F, 100, 0));
+}
+
 TEST(LogitsCheck, FollowsEveryRouterThroughAChunkedPrompt) {
-  const fs::path path = models::write_synthetic(models::find_architecture("qwen3-moe-tiny"), scratch_folder());
-  const bench::Report report = bench::LogitsCheck(Core().compile_model(path), Integers{29}, 25).compare(path, {});
-  EXPECT_EQ(report.at("runs").at(0).at("router_choices"), 2 * (29 + 4));
-  EXPECT_EQ(report.at("runs").at(1).at("router_choices"), 2 * (4 + 4));
-  EXPECT_LE(report.at("error_against_unfused_f32"), 5e-3);
+  models::Architecture architecture = models::find_architecture("qwen3-moe-tiny");
+  for (const auto spelling : {models::ExpertSpelling::dense, models::ExpertSpelling::gpt_oss}) {
+    architecture.expert_spelling = spelling;
+    const fs::path path = models::write_synthetic(architecture, scratch_folder());
+    const bench::Report report = bench::LogitsCheck(Core().compile_model(path), Integers{29}, 25).compare(path, {});
+    EXPECT_EQ(report.at("runs").at(0).at("router_choices"), 2 * (29 + 4));
+    EXPECT_EQ(report.at("runs").at(1).at("router_choices"), 2 * (4 + 4));
+    EXPECT_LE(report.at("error_against_unfused_f32"), 5e-3);
+  }
 }
 
 TEST(LogitsCheck, FailsForOtherWeights) {

@@ -1,6 +1,7 @@
 #include "tools/bench/logits_check.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.hpp"
 #include "graph/primitives/experts.hpp"
@@ -33,8 +34,9 @@ Tensor read_output(ocl::Stream& stream, const Task& task, std::size_t port) {
   return tensor;
 }
 
+/// They are a softmax's, or the logits themselves where the softmax comes after the choice.
 bool gives_router_scores(const graph::Node& node) {
-  return node.as<graph::Softmax>() != nullptr &&
+  return node.types[0] == DataType::f32 &&
          std::ranges::any_of(node.users, [](const graph::Node* user) { return user->as<graph::TopK>() != nullptr; });
 }
 
@@ -71,6 +73,17 @@ bool settle_near_tie(std::span<float> scores, std::span<const std::int32_t> chos
   return !rivals.empty();
 }
 
+bool settle_near_tie_of_logits(std::span<float> logits, std::span<const std::int32_t> chosen) {
+  const float top = std::ranges::max(logits);
+  std::vector<float> scores;
+  for (const float logit : logits) scores.push_back(std::exp(logit - top));
+  if (!settle_near_tie(scores, chosen)) return false;
+  for (std::size_t i = 0; i < logits.size(); ++i) {
+    if (scores[i] == 0) logits[i] = std::numeric_limits<float>::lowest();
+  }
+  return true;
+}
+
 LogitsCheck::LogitsCheck(const CompiledModel& model, std::span<const std::int64_t> contexts, std::int64_t chunk)
     : chunk_(chunk), allowed_error_(allowed_error(*model.impl().program)), short_run_(record(model, short_prompt)) {
   for (const std::int64_t context : contexts) runs_.push_back(record(model, context));
@@ -103,8 +116,9 @@ Report LogitsCheck::compare(const Run& run, const CompiledModel& unfused, std::s
   network.observe([&](const Task& task) {
     if (experts.empty() || !gives_router_scores(*task.node) || task.shape[0] != experts[0].get_shape()[0]) return;
     const Tensor scores = read_output(network.stream(task.node->part), task, 0);
+    const auto settle = task.node->as<graph::Softmax>() != nullptr ? settle_near_tie : settle_near_tie_of_logits;
     for (std::int64_t token = 0; token < task.shape[0]; ++token, ++choices)
-      settled += settle_near_tie(row_of<float>(scores, token), row_of<std::int32_t>(experts[0], token)) ? 1 : 0;
+      settled += settle(row_of<float>(scores, token), row_of<std::int32_t>(experts[0], token)) ? 1 : 0;
     network.stream(task.node->part).upload(scores, *task.outputs[0]);
     experts.pop_front();
   });

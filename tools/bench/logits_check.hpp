@@ -42,4 +42,7 @@ class LogitsCheck {
 /// than 5%. Returns whether it changed any.
 bool settle_near_tie(std::span<float> scores, std::span<const std::int32_t> chosen);
 
+/// The same for a router that chooses before its softmax. The rivals get the lowest float.
+bool settle_near_tie_of_logits(std::span<float> logits, std::span<const std::int32_t> chosen);
+
 }  // namespace nibble::bench
