@@ -65,7 +65,10 @@ graph::Weights random_weights(const selector::WeightsFormat& format, std::uint64
                          0,
                          format.n,
                          format.n};
-  const double codes = format.type == DataType::nf4 ? 2 : std::ldexp(1, bit_width(format.type));
+  // The span of the codes' values, so that the weights of all types are about as large.
+  const double codes = format.type == DataType::nf4      ? 2
+                       : format.type == DataType::f8e4m3 ? 2 * 448
+                                                         : std::ldexp(1, bit_width(format.type));
   if (format.scale_type)
     part.scales = table(random.tensor(*format.scale_type, {rows, format.groups()}, size / codes, 3 * size / codes));
   if (format.zero_type) {
