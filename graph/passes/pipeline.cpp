@@ -1,4 +1,5 @@
 #include "graph/passes/dense.hpp"
+#include "graph/passes/fuse_rotation_tables.hpp"
 #include "graph/passes/recurrent.hpp"
 
 namespace nibble::graph {
@@ -33,6 +34,7 @@ void run_passes(Graph& graph, const PassSettings& settings, const std::function<
       {"fuse_fc_norm", fuse_fc_norm, true},
       {"fuse_residuals", fuse_residuals, true},
       {"find_step_rules", find_step_rules, false},
+      {"fuse_rotation_tables", fuse_rotation_tables, true},
       {"absorb_conversions", absorb_conversions, true},
       {"fuse_eltwise", fuse_eltwise, true},
       {"gather_in_place", gather_in_place, true},

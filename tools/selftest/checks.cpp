@@ -3,6 +3,7 @@
 #include "tools/models/random.hpp"
 #include "tools/references/recurrent_problems.hpp"
 #include "tools/references/region_problem.hpp"
+#include "tools/references/rotation_problem.hpp"
 #include "tools/selftest/small_problems.hpp"
 
 namespace nibble::bench {
@@ -57,6 +58,7 @@ void add_language_checks(std::vector<Check>& checks, const DeviceCaps& device) {
   checks.push_back({"RMSNorm", [] {
                       return rms_norm_problem({f32, f32, 3, 1024, 1e-6F, 0, RmsNorm::Residual::before});
                     }});
+  checks.push_back({"rotation tables", [] { return rotation_problem({DataType::i64, 37, 11, 2, 1.35F}); }});
   checks.push_back({"routing", [] { return routing_problem({5, 37, 4, true}); }});
   checks.push_back({"combine", [] { return combine_problem({f32, 5, 8, 1032, 11, true}, true); }});
 }
