@@ -57,9 +57,6 @@ typedef struct {
   int first_row;
   // Where keys are split: the sequence's number, and that of its first split's partial sums.
   int sequence, first_partial;
-  // With APPENDS: so many tokens before the query's are new too, and see `rows_back`.
-  int earlier;
-  uint rows_back;
   // What WINDOW may stand for, if it is no constant.
   int window;
 } Head;
@@ -152,9 +149,6 @@ INLINE KvRow value_row(const Head* h, int key) {
 }
 
 #endif
-
-// How many rows before the query's lies the token that comes `back` before it in the text. Each has four signed bits.
-INLINE int rows_back(const Head* h, int back) { return (int)(h->rows_back << (28 - 4 * back)) >> 28; }
 
 INLINE int head_of(const Head* h, int row) { return h->kv_head * GROUP + row % GROUP; }
 INLINE int last_row_of(const Head* h) { return h->queries * GROUP - 1; }

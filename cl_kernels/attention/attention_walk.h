@@ -123,33 +123,31 @@ typedef struct {
 // A tile with a new row can be loaded only once that is written; the others load behind the queries' rotation.
 INLINE bool loads_early(const Head* h, const Walk* walk) {
 #ifdef APPENDS
-  return walk->first + 16 <= h->past - h->earlier;
+  return walk->first + 16 <= h->past;
 #else
   return true;
 #endif
 }
 
-INLINE void load_first_tile(const Head* h, Walk* walk, bool early) {
-  if (walk->first >= walk->end || early != loads_early(h, walk)) return;
+INLINE void load_first_tile(const Head* h, Walk* walk) {
+  if (walk->first >= walk->end) return;
   const int page = page_at(h->pages, walk->first);
   walk->next_page = page_at(h->pages, min(walk->first + TILE_STRIDE, walk->end - 1));
   load_keys(&walk->keys, h, page, walk->first, walk->end), load_values(&walk->values, h, page, walk->first, walk->end);
 }
 
-// The whole work-group turns its queries into f16, and appends the new rows if any is among its keys.
+// The whole work-group turns its queries into f16, and appends the new row if it is among its keys.
 INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memory) {
+  if (loads_early(h, walk)) load_first_tile(h, walk);
 #ifdef APPENDS
-  const int jobs = QUERY_ROWS + (walk->end > h->past - h->earlier && h->keys > 0 ? 2 * (h->earlier + 1) : 0);
+  const int jobs = QUERY_ROWS + (walk->end > h->past && h->keys > 0 ? 2 : 0);
 #else
   const int jobs = QUERY_ROWS;
 #endif
   KEEP_LOOP
   for (int r = subgroup_index(); r < jobs; r += SUBGROUPS) {
     if (r >= QUERY_ROWS) {
-      const int back = h->earlier > 0 ? (r - QUERY_ROWS) / 2 : 0;
-      Head own = *h;
-      own.geometry.rotation.start += (back - rows_back(h, back)) * h->geometry.rotation.token;
-      append_row(&own, -back, (r - QUERY_ROWS) % 2);
+      append_row(h, 0, r > QUERY_ROWS);
     } else {
       float elements[LANE_ELEMENTS], scale;
       load_query(h, min(walk->group_row + r, last_row_of(h)), elements);
@@ -159,7 +157,7 @@ INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memo
     }
   }
   workers_barrier();
-  load_first_tile(h, walk, false);
+  if (!loads_early(h, walk)) load_first_tile(h, walk);
 }
 
 // Stores the warp's rows of the output, or with SPLITS leaves its sums in `memory`.

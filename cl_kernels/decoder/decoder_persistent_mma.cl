@@ -84,7 +84,7 @@ KERNEL decoder_persistent_mma(global const Stage* stages, int count, global cons
 #if INLINE_PTX
   // The shuffle shows the compiler that a warp's lanes agree.
   if (subgroup_get(subgroup_index(), 0) == SUBGROUPS) {
-    run_producer(&ring, &routing, stages, count, residents);
+    run_producer(&ring, &routing, stages, count, residents, step, row_keys);
     return;
   }
 #endif

@@ -18,7 +18,7 @@ INLINE float score_of(uint key) { return as_float(key >> 31 ? key & 0x7fffffffu 
 INLINE void route_row(Channel scores, int row, local Routing* routing, global int* trace) {
   const int lane = subgroup_lane();
   uint keys[LANE_EXPERTS];
-  for (uint trips = 0, late = 1; late; count_trip(&trips)) {
+  for (uint trips = 0, late = 1; warp_any(late); count_trip(&trips)) {
     late = 0;
     UNROLL
     for (int i = 0; i < LANE_EXPERTS; ++i) keys[i] = look_at(scores, row * EXPERTS + min(32 * i + lane, EXPERTS - 1));
@@ -73,19 +73,21 @@ INLINE void run_combine(Stage stage, Residents place, local const Routing* routi
     const Channel rows = channel_of(stage, 0), residual = channel_of(stage, COMBINE_RESIDUAL_INPUT);
     const Channel output = channel_of(stage, OUTPUT_BUFFER);
     const uint at = 4 * (job * COMBINE_ITEMS + get_local_id(0)), row = at / COMBINE_WIDTH, column = at % COMBINE_WIDTH;
-    if (get_local_id(0) < COMBINE_ITEMS && row < ROWS) {
+    if (get_local_id(0) < COMBINE_ITEMS) {
       float4 addend = 0.0f, sum = 0.0f;
-      if (residual.at) RECEIVE(&addend, 1, residual, i, at);
+      if (residual.at) RECEIVE_IF(row < ROWS, &addend, 1, residual, i, at);
       KEEP_LOOP
       for (int first = 0; first < TOP_K; first += COMBINE_BATCH) {
         float4 parts[COMBINE_BATCH];
-        RECEIVE(parts, COMBINE_BATCH, rows, i, (row * TOP_K + min(first + i, TOP_K - 1)) * COMBINE_WIDTH + column);
+        RECEIVE_IF(row < ROWS, parts, COMBINE_BATCH, rows, i,
+                   (row * TOP_K + min(first + i, TOP_K - 1)) * COMBINE_WIDTH + column);
         UNROLL
         for (int i = 0; i < COMBINE_BATCH; ++i) {
-          if (first + i < TOP_K) sum += routing->weights[row * TOP_K + first + i] * untagged(rows, parts[i]);
+          if (row < ROWS && first + i < TOP_K)
+            sum += routing->weights[row * TOP_K + first + i] * untagged(rows, parts[i]);
         }
       }
-      send4_to(output, at, sum + untagged(residual, addend));
+      if (row < ROWS) send4_to(output, at, sum + untagged(residual, addend));
     }
     workers_barrier();
   }

@@ -46,8 +46,8 @@ INLINE float larger_magnitude(float largest, float x) {
 #endif
 }
 
-INLINE float largest_of_vector(float largest, float4 x) {
-  return larger_magnitude(larger_magnitude(larger_magnitude(larger_magnitude(largest, x.x), x.y), x.z), x.w);
+INLINE float largest_of_vector(float4 x) {
+  return larger_magnitude(larger_magnitude(fabs(x.x), x.y), larger_magnitude(fabs(x.z), x.w));
 }
 
 // What 1 stands for in the slot of which this lane has seen the `largest`.
@@ -75,14 +75,28 @@ INLINE uint4 ones_for(constant Matrix* m) {
   return pairs_codes(m) ? (uint4)((uint2)0x10101010u, (uint2)0x11111111u) : (uint4)0x01010101u;
 }
 
+// A unit of 4-bit codes as bytes of two columns: a word for each of the lane's outputs.
+INLINE uint2 read_pairs(constant Matrix* m, local const uchar* round, int tile, int column, bool second) {
+  const uint2 w = read_nibbles(m, round, tile, column, second) ^ m->flip * 0x11111111u;
+  return (uint2)(permute_bytes(w.x, w.y, 0x6420), permute_bytes(w.x, w.y, 0x7531));
+}
+
+// Two units at once, with one sum for their even columns and one for the odd. That spares the shift of each word, and
+// pays where many units follow before the first sum is multiplied by 16.
+INLINE void multiply_by_parity(constant Matrix* m, local const uchar* round, int tile, int column, uint2 first,
+                               uint2 second, int4 sums[2]) {
+  const uint4 bytes = (uint4)(read_pairs(m, round, tile, column, false), read_pairs(m, round, tile, column + 32, true));
+  sums[1] = mma_bytes(bytes, (uint2)(first.y, second.y), sums[1]);
+  sums[0] = mma_bytes(bytes & 0x0f0f0f0fu, (uint2)(first.x, second.x), sums[0]);
+}
+
 INLINE uint4 read_codes(constant Matrix* m, local const uchar* round, int tile, int column, bool second) {
   if (m->bits == 8) {
     const uint4 w = read_bytes(m, round, tile, column) ^ m->flip * 0x01010101u;
     return (uint4)(permute_bytes(w.x, w.z, 0x6420), permute_bytes(w.x, w.z, 0x7531), permute_bytes(w.y, w.w, 0x6420),
                    permute_bytes(w.y, w.w, 0x7531));
   }
-  const uint2 w = read_nibbles(m, round, tile, column, second) ^ m->flip * 0x11111111u;
-  const uint2 bytes = (uint2)(permute_bytes(w.x, w.y, 0x6420), permute_bytes(w.x, w.y, 0x7531));
+  const uint2 bytes = read_pairs(m, round, tile, column, second);
   if (m->codes == E2M1_CODES) {
     const uint2 low = (uint2)(e2m1_bytes(bytes.x), e2m1_bytes(bytes.y));
     const uint2 high = (uint2)(e2m1_bytes(bytes.x >> 16), e2m1_bytes(bytes.y >> 16));

@@ -1,5 +1,6 @@
 // The warp that walks the stages ahead of the others, and fills the ring with their weights (weight_ring.h).
 #pragma once
+#include "attention_rows.h"
 #include "product_parts.h"
 
 #if INLINE_PTX
@@ -31,7 +32,7 @@ INLINE void make_room(Producer* p, local Ring* ring, uint start, int bytes, int 
 // A stage's small vectors would otherwise come from memory just when they are needed.
 INLINE void prefetch_vector(global const float* from, int count) {
   KEEP_LOOP
-  for (int i = 32 * subgroup_lane(); from && i < count; i += 32 * 32)
+  for (int i = 16 * subgroup_lane(); from && i < count; i += 16 * 32)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(from + i));
 }
 
@@ -62,11 +63,25 @@ INLINE void produce(Producer* p, constant Matrix* m, local Ring* ring, local con
   }
 }
 
+// Brings the first tiles of this work-group's keys and values into the L2 cache, a lane for each.
+INLINE void prefetch_keys(Stage stage, Residents place, global const int* step, local const RowKeys* rows) {
+  global const float *q_gamma = buffer_of(stage, Q_GAMMA_INPUT), *k_gamma = buffer_of(stage, K_GAMMA_INPUT);
+  global const float* sinks = buffer_of(stage, SINKS_INPUT);
+  if (place.rank == 0) prefetch_vector(q_gamma, D), prefetch_vector(k_gamma, D), prefetch_vector(sinks, HEADS);
+  if (!BULK_COPIES || place.rank >= KV_HEADS * slot_count(rows)) return;
+  const KeyJob job = key_job(stage, step, rows, place.rank);
+  const int key = job.first_key + subgroup_lane() / 2 * 16;
+  if (key >= min(job.end_key, job.first_key + TILE_STRIDE)) return;
+  const Head* h = &job.head;
+  const KvRow first = kv_row(subgroup_lane() % 2 ? h->v : h->k, D, page_at(h->pages, key), key, h->kv_head);
+  prefetch_bulk(first.elements, 16 * D * KV_BYTES), prefetch_bulk(first.scale, 16 * sizeof(float));
+}
+
 #define PRODUCE(KIND) \
   case KIND: produce(&producer, matrices + KIND, ring, routing, routings, stage, index, place); break;
 
 INLINE void run_producer(local Ring* ring, local const Routing* routing, global const Stage* stages, int count,
-                         Residents residents) {
+                         Residents residents, global const int* step, local const RowKeys (*row_keys)[ROWS]) {
   Producer producer = {{0, 0}, 0, 0, RING_BYTES};
   int routings = 0;
   Stage next = stages[subgroup_lane()];
@@ -75,8 +90,9 @@ INLINE void run_producer(local Ring* ring, local const Routing* routing, global 
     const Stage stage = next;
     next = stages[32 * (index + 1) + subgroup_lane()];
     routings += type_of(stage) == ROUTING_STAGE;
-    if (type_of(stage) != PRODUCT_STAGE) continue;
     const Residents place = place_in(stage, residents);
+    if (type_of(stage) == ATTENTION_STAGE) prefetch_keys(stage, place, step, row_keys[kind_of(stage)]);
+    if (type_of(stage) != PRODUCT_STAGE) continue;
     switch (kind_of(stage)) { FOR_PRODUCTS(PRODUCE) }
   }
   if (!BULK_COPIES) asm volatile("cp.async.wait_all;" ::: "memory");

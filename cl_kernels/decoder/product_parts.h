@@ -71,7 +71,11 @@ INLINE int x_distance(constant Matrix* m, int vector) {
 INLINE bool has_column(constant Matrix* m, Job job, int vector) {
   const int part = vector / units_of_span(m);
   const bool in_piece = span_in(m, part, 3) < m->piece || span_in(m, part, subgroup_lane() / 8) < m->piece;
-  return part < part_count(m) && in_piece && column_distance(m, vector) < job.end_column - first_column_of_lane(m, job);
+  // Where every lane of every job has it, its load needs no condition.
+  const int furthest = (SUBGROUPS - 1) * m->piece + span_in(m, 0, 3) + column_distance(m, vector);
+  const bool in_range = furthest < m->k - (m->splits - 1) * m->range ||
+                        column_distance(m, vector) < job.end_column - first_column_of_lane(m, job);
+  return part < part_count(m) && in_piece && in_range;
 }
 
 INLINE bool has_vector(constant Matrix* m, Job job, int vector) {
@@ -143,17 +147,25 @@ INLINE float4 gather_sums(constant Matrix* m, local const ProductMemory* memory,
 
 INLINE float activate(int kind, float a) { return ACTIVATIONS; }
 
-INLINE void finish_pair(int kind, Pair pair, float4 sums, Channel residual, Channel output) {
+// For a whole warp. Without a residual the words are 0, and have no tags.
+INLINE float2 residual_of(constant Matrix* m, Pair pair, Channel residual) {
+  const int index = output_index(m, pair);
+  const bool has_both = pair.exists && has_second(m, pair);
+  uint2 seen = pair.residual;
+  for (uint trips = 0;; count_trip(&trips)) {
+    const uint2 late = (seen ^ residual.tag) & residual.mask;
+    if (!warp_any((pair.exists && late.x) || (has_both && late.y))) return as_float2(seen & ~residual.mask);
+    if (pair.exists) seen.x = look_at(residual, index);
+    if (has_both) seen.y = look_at(residual, index + 1);
+  }
+}
+
+INLINE void finish_pair(int kind, Pair pair, float4 sums, float2 residual, Channel output) {
   constant Matrix* m = matrices + kind;
   const int index = output_index(m, pair);
   if (m->epsilon >= 0.0f) sums *= rsqrt(sums.z * (1.0f / m->k) + m->epsilon);
   sums.lo += pair.bias;
   if (m->slope != 0.0f) sums.lo = clamp_gate(sums.lo, m->limit, m->slope, m->offset);
-  float first = activate(kind, sums.x) * (m->gated ? sums.y : 1.0f);
-  if (residual.at) first += word_from(residual, index, pair.residual.x);
-  send_to(output, index, first);
-  if (!has_second(m, pair)) return;
-  float second = activate(kind, sums.y);
-  if (residual.at) second += word_from(residual, index + 1, pair.residual.y);
-  send_to(output, index + 1, second);
+  send_to(output, index, activate(kind, sums.x) * (m->gated ? sums.y : 1.0f) + residual.x);
+  if (has_second(m, pair)) send_to(output, index + 1, activate(kind, sums.y) + residual.y);
 }

@@ -10,9 +10,9 @@ typedef struct {
 
 INLINE void keep_part_##KIND(Operand_##KIND* operand, Job job, int part, const float4* x) {
   const int slot = subgroup_lane() / 8, t = subgroup_lane() % 4, units = units_of_span(M);
-  float largest = 0.0f;
+  float largest = largest_of_vector(x[0]);
   UNROLL
-  for (int u = 0; u < units_of_span(M); ++u) largest = largest_of_vector(largest, x[u]);
+  for (int u = 1; u < units_of_span(M); ++u) largest = larger_magnitude(largest, largest_of_vector(x[u]));
   const float step = step_of_slot(largest), inverse = native_recip(step);
   int4 sum = 0;
   UNROLL
@@ -53,7 +53,7 @@ INLINE void receive_x_##KIND(Operand_##KIND* operand, Job job, Channel input, gl
     // again.
     if (first == 0 && 4 * M->rows * M->range > POLLED_BYTES) {
       const int column = min(piece_start(M, job, 0) + (int)get_group_id(0) % 8 * 8, job.end_column - 1);
-      word_from(input, (M->copies_of_row > 0 ? first_row : 0) * M->k + column, ~input.tag);
+      word_together(input, (M->copies_of_row > 0 ? first_row : 0) * M->k + column, ~input.tag);
     }
     RECEIVE_IF(has_vector(M, job, first + i), x, M->in_flight, own, i, x_distance(M, first + i));
     UNROLL
@@ -80,8 +80,9 @@ INLINE void receive_x_##KIND(Operand_##KIND* operand, Job job, Channel input, gl
 INLINE void multiply_fixed_##KIND(const Operand_##KIND* operand, Job job, local const uchar* round, int tile, int turn,
                                   float2* sums) {
   const int start = job.first_column + turn * stretch_of(M);
+  const bool by_parity = pairs_codes(M) && units_of_set(M) >= 8 && passes_of(M) == 1;
   // An instruction waits for the one before it in its chain.
-  const int chains = M->round_tiles * passes_of(M) == 1 && units_of_set(M) >= 8 ? 2 : 1;
+  const int chains = !by_parity && M->round_tiles * passes_of(M) == 1 && units_of_set(M) >= 8 ? 2 : 1;
   UNROLL
   for (int set = 0; set < sets_of_piece(M); ++set) {
     // The ring holds anything where the matrix has no columns, so an empty slot takes the round's first group.
@@ -93,6 +94,12 @@ INLINE void multiply_fixed_##KIND(const Operand_##KIND* operand, Job job, local 
     for (int u = 0; u < units_of_set(M); ++u) {
       const int unit = set * units_of_set(M) + u;
       if (32 * unit >= M->piece) continue;
+      if (by_parity) {
+        const int column = subgroup_index() * M->piece + 32 * unit, at = part_of(M, turn, set, 0) * units_of_set(M) + u;
+        if (u % 2 == 0)
+          multiply_by_parity(M, round, tile, column, operand->digits[at], operand->digits[at + 1], products);
+        continue;
+      }
       const uint4 a = read_codes(M, round, tile, subgroup_index() * M->piece + 32 * unit, unit % 2);
       UNROLL
       for (int pass = 0; pass < passes_of(M); ++pass) {
@@ -100,7 +107,7 @@ INLINE void multiply_fixed_##KIND(const Operand_##KIND* operand, Job job, local 
         products[pass + u % chains] = mma_bytes(a, b, products[pass + u % chains]);
       }
     }
-    if (chains == 2) products[0] += products[1];
+    if (chains == 2 || by_parity) products[0] = products[0] * (by_parity ? 16 : 1) + products[1];
     UNROLL
     for (int pass = 0; pass < passes_of(M); ++pass)
       sums[pass] += scale_sums(products[pass], operand->scales[part_of(M, turn, set, pass)], scales, zeros);
@@ -169,9 +176,10 @@ INLINE void add_splits_##KIND(Stage stage, Residents place, local const Routing*
     const Pair pair = with_addends(M, bare, buffer_of(stage, BIAS_INPUT), residual, routing);
     float4 parts[MOST_SPLITS], sums = 0.0f;
     RECEIVE_IF(pair.exists, parts, M->splits, partials, i, partial_index(M, pair, i));
+    const float2 addend = residual_of(M, pair, residual);
     UNROLL
     for (int i = 0; i < M->splits; ++i) sums += untagged(partials, parts[i]);
-    if (pair.exists) finish_pair(KIND, pair, sums, residual, output);
+    if (pair.exists) finish_pair(KIND, pair, sums, addend, output);
     workers_barrier();
   }
 }
@@ -184,23 +192,28 @@ INLINE void run_product_##KIND(Stage stage, int index, Residents place, local Ri
                   output = channel_of(stage, M->splits > 1 ? PARTIALS_BUFFER : OUTPUT_BUFFER);
     global const float* bias = buffer_of(stage, BIAS_INPUT);
     global const uchar* weights = INLINE_PTX ? 0 : buffer_of(stage, WEIGHTS_INPUT);
+    Pair pair = pair_in_batch(M, job, job.first_tile);
+    if (M->splits == 1) pair = with_addends(M, pair, bias, residual, routing);
     Operand_##KIND operand;
     receive_x_##KIND(&operand, job, channel_of(stage, X_INPUT), buffer_of(stage, GAMMA_INPUT), memory);
     if (get_local_id(0) == 0) ring->begun = index;
     int buffer = 0;
     KEEP_LOOP
     for (int first = job.first_tile; first < job.end_tile; first += M->batch_tiles, buffer ^= 1) {
-      Pair pair = pair_in_batch(M, job, first);
-      if (M->splits == 1) pair = with_addends(M, pair, bias, residual, routing);
+      if (M->job_tiles > M->batch_tiles && first > job.first_tile) {
+        pair = pair_in_batch(M, job, first);
+        if (M->splits == 1) pair = with_addends(M, pair, bias, residual, routing);
+      }
       KEEP_LOOP
       for (int tile = first; tile < min(first + M->batch_tiles, job.end_tile); tile += M->round_tiles) {
         multiply_tiles_##KIND(&operand, job, weights, expert_of(M, job, routing), tile, ring, position,
                               memory->sums[buffer][subgroup_index()] + (tile - first) * passes_of(M));
       }
+      const float2 addend = M->splits == 1 ? residual_of(M, pair, residual) : 0.0f;
       workers_barrier();
       const float4 sums = gather_sums(M, memory, buffer);
       if (pair.exists && M->splits > 1) send4_to(output, partial_index(M, pair, job.split), sums);
-      if (pair.exists && M->splits == 1) finish_pair(KIND, pair, sums, residual, output);
+      if (pair.exists && M->splits == 1) finish_pair(KIND, pair, sums, addend, output);
     }
     workers_barrier();
   }

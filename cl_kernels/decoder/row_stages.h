@@ -94,11 +94,11 @@ INLINE void run_eltwise(Stage stage, Residents place) {
       const int first = clamped * kind->column_strides[j], stride = kind->row_strides[j];
       uint seen[ROWS];
       // Once one row has come the others nearly have, and their loads can go together.
-      if (ROWS > 1) word_from(input, first, ~input.tag);
+      if (ROWS > 1) word_together(input, first, ~input.tag);
       UNROLL
       for (int row = 0; row < ROWS; ++row) seen[row] = look_at(input, first + row * stride);
       UNROLL
-      for (int row = 0; row < ROWS; ++row) values[row][j] = word_from(input, first + row * stride, seen[row]);
+      for (int row = 0; row < ROWS; ++row) values[row][j] = word_together(input, first + row * stride, seen[row]);
     }
     UNROLL
     for (int row = 0; row < ROWS; ++row) {

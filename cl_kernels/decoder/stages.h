@@ -40,6 +40,12 @@ INLINE Channel channel_of(Stage stage, int buffer) {
   return channel;
 }
 
+// word_from for a whole warp, as RECEIVE is.
+INLINE float word_together(Channel from, int index, uint seen) {
+  for (uint trips = 0; warp_any((seen ^ from.tag) & from.mask); count_trip(&trips)) seen = look_at(from, index);
+  return as_float(seen & ~from.mask);
+}
+
 // The place of a work-group in a stage, which is also its first job. Each stage starts where the one before left off,
 // so that stages of few jobs fall to different work-groups.
 INLINE Residents place_in(Stage stage, Residents residents) {

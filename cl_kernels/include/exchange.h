@@ -63,9 +63,13 @@ INLINE float4 untagged(Channel from, float4 x) { return as_float4(as_uint4(x) & 
 
 // Waits for `count` vectors at once, and leaves their tags on. Only those that have not come are loaded again. It is a
 // macro since a count that is constant only after inlining does not keep the array in registers.
+//
+// It is for a whole warp (mma.h), which leaves it together. Lanes that part in a long wait stay apart afterwards, and
+// each shuffle then takes many times as long.
 #define RECEIVE(values, count, from, i, index) RECEIVE_IF(true, values, count, from, i, index)
 // One that is not `wanted` is 0, but for its tag.
-#define RECEIVE_IF(wanted, values, count, from, i, index)                                  \
+#define RECEIVE_IF(wanted, values, count, from, i, index) RECEIVE_WHILE(warp_any, wanted, values, count, from, i, index)
+#define RECEIVE_WHILE(any, wanted, values, count, from, i, index)                          \
   do {                                                                                     \
     UNROLL                                                                                 \
     for (int i = 0; i < (count); ++i)                                                      \
@@ -74,7 +78,7 @@ INLINE float4 untagged(Channel from, float4 x) { return as_float4(as_uint4(x) & 
       bool waiting = false;                                                                \
       UNROLL                                                                               \
       for (int i = 0; i < (count); ++i) waiting |= is_late(from, (values)[i]);             \
-      if (!waiting) break;                                                                 \
+      if (!any(waiting)) break;                                                            \
       UNROLL                                                                               \
       for (int i = 0; i < (count); ++i) {                                                  \
         if (is_late(from, (values)[i])) (values)[i] = observe_float4((from).at + (index)); \
@@ -97,6 +101,6 @@ INLINE float receive_word(global float* from, uint seen, uint tag) {
 }
 INLINE void receive(float4* values, global float* from, const int* offsets, int count, uint tag) {
   const Channel channel = {from, tag, 1};
-  RECEIVE(values, count, channel, i, offsets[i]);
+  RECEIVE_WHILE((bool), true, values, count, channel, i, offsets[i]);
   FOR_VECTORS(i, count) values[i] = untagged(channel, values[i]);
 }

@@ -25,6 +25,13 @@ INLINE int warp_sum(int x) {
   return x;
 }
 
+INLINE bool warp_any(bool holds) {
+  uint any = holds;
+  asm volatile("{.reg .pred p;\nsetp.ne.u32 p, %0, 0;\nvote.sync.any.pred p, p, 0xffffffff;\nselp.u32 %0, 1, 0, p;}"
+               : "+r"(any));
+  return any;
+}
+
 INLINE uint half2_fma(uint a, uint b, uint c) {
   asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
@@ -105,6 +112,7 @@ EMULATED uint half2_fma(uint a, uint b, uint c) {
 
 INLINE uint warp_largest_uint(uint x) { return sub_group_reduce_max(x); }
 INLINE int warp_sum(int x) { return sub_group_reduce_add(x); }
+INLINE bool warp_any(bool holds) { return sub_group_any(holds); }
 INLINE uint half2_multiply(uint a, uint b) { return half2_fma(a, b, 0); }
 INLINE uint and_xor(uint a, uint mask, uint flip) { return (a & mask) ^ flip; }
 

@@ -19,7 +19,8 @@ Knobs default_knobs(const DeviceCaps& device) {
           {"wanted_kib", 48},
           {"early_kib", 12},
           {"exchange_kib", 40},
-          {"polled_kib", 12}};
+          {"polled_kib", 12},
+          {"split_kib", 32}};
 }
 
 StageKinds kinds_for(const Decoder& region, const DeviceCaps& device, const Knobs& knobs) {
@@ -65,7 +66,7 @@ std::vector<Knobs> variants(const Decoder& region, const DeviceCaps& device) {
   std::vector<Knobs> all{default_knobs(device)};
   const std::vector<std::pair<std::string, std::int64_t>> changes{
       {"round_kib", 16},    {"round_kib", 32},     {"wanted_kib", 80}, {"early_kib", 48},
-      {"exchange_kib", 10}, {"exchange_kib", 160}, {"polled_kib", 64}};
+      {"exchange_kib", 10}, {"exchange_kib", 160}, {"polled_kib", 64}, {"split_kib", 64}};
   for (const auto& [knob, value] : changes) {
     Knobs knobs = all.front();
     knobs[knob] = value;
@@ -107,7 +108,8 @@ Plan plan(const Decoder& region, const DeviceCaps& device, const Knobs& knobs) {
       .integer("RING_SLACK", kinds.slack);
   launch.defines.integer("WANTED_BYTES", knobs.at("wanted_kib") * kib)
       .integer("EARLY_BYTES", knobs.at("early_kib") * kib);
-  launch.defines.integer("POLLED_BYTES", knobs.at("polled_kib") * kib);
+  launch.defines.integer("POLLED_BYTES", knobs.at("polled_kib") * kib)
+      .integer("SPLIT_BYTES", knobs.at("split_kib") * kib);
   launch.args = {stages, Arg::int32(count), step_of(region), exchange, Arg::output(1), Arg::output(0)};
   const std::size_t first_held = launch.args.size();
   for (const std::size_t input : held_inputs(region)) launch.args.push_back(Arg::input(input));

@@ -38,7 +38,9 @@ void cut_columns(ProductCut& cut, const FullyConnected& fc, std::int64_t splits,
   cut.parts = cut.turns * ceil_div(cut.piece, spans_of_set * cut.span) * ceil_div(fc.rows, 4);
   cut.vectors = cut.parts * units_of_span;
   cut.digits = cut.vectors * spans_of_set;
-  cut.in_flight = round_up(ceil_div(cut.vectors, ceil_div(cut.vectors, most_in_flight)), units_of_span);
+  // Those that a lane has kept already leave it fewer registers for the next.
+  const std::int64_t most = cut.vectors > most_in_flight ? most_in_flight / 2 : most_in_flight;
+  cut.in_flight = round_up(ceil_div(cut.vectors, ceil_div(cut.vectors, most)), units_of_span);
 }
 
 /// Everything about N.

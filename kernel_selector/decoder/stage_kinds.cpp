@@ -161,7 +161,7 @@ class Collector {
   /// The kernel's Memory, and what lies beside it.
   std::int64_t local_bytes() {
     const std::int64_t product_bytes = decoder_warps * (512 * largest_["BATCH_SHEETS"] + 32);
-    const std::int64_t new_row_bytes = 4 * (head_group(attention_) + 2 * rows_) * attention_.head_dim;
+    const std::int64_t new_row_bytes = 4 * rows_ * (attention_.head_dim + 2);
     const std::int64_t attention_bytes = walk_local_bytes(attention_, decoder_warps, true) + new_row_bytes;
     const std::int64_t row_keys_bytes = 52 * rows_ * attentions_.size();
     const std::int64_t routing_bytes = 8 * rows_ * largest_["TOP_K"];

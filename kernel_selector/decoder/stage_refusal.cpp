@@ -60,6 +60,8 @@ class Checker {
       if (strides.start % 4 != 0 || strides.token % 4 != 0) return "its heads do not start at multiples of 4 columns";
       if (strides.head != attention.head_dim) return "its heads do not lie side by side";
     }
+    if (attention.rotary_dim % 8 != 0 || geometry.rotation.batch % 4 != 0 || geometry.rotation.token % 4 != 0)
+      return fmt::format("it rotates {} elements of a head, which is no multiple of 8", attention.rotary_dim);
     if (!is_settled({Attention::cosines_input, Attention::sines_input, Attention::q_gamma_input,
                      Attention::k_gamma_input, Attention::sinks_input}))
       return "its rotation, its sinks or its norms' weights are computed inside the region";

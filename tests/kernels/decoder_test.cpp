@@ -157,6 +157,18 @@ TEST_F(DecoderKernels, RowsOfOneTextMayLieApart) {
   expect_right(apart);
 }
 
+// Nothing comes before the attention, so its new rows round to the same codes as the reference's.
+TEST_F(DecoderKernels, AU8CacheOfHeadsThatArePartlyRotated) {
+  Attention attention = heads_of(2, 1, 96);
+  attention.cache_type = u8, attention.rotary_dim = 24, attention.k_epsilon = 1e-6F;
+  for (const std::int64_t past : {0, 14, 700}) {
+    RegionBuilder region({{3, past}});
+    const Value q = region.input(192), k = region.input(96), v = region.input(96);
+    region.product(region.attention(attention, q, k, v), format_of(u4, 32), 64, {}, {});
+    expect_right(region.problem());
+  }
+}
+
 TEST_F(DecoderKernels, ANanReachesTheOutput) {
   bench::Problem problem = awkward({{1, 3}});
   // Of the last norm's weight, so that only the fixed-point activations carry it.
@@ -220,6 +232,7 @@ TEST_P(DecoderVariety, RandomShapesFormatsAndRows) {
   Attention attention = heads_of(kv_heads * random.integer(1, 5), kv_heads, step);
   attention.window = pick(std::array{0, 300});
   attention.sinks = GetParam() % 4 == 1;
+  if (GetParam() % 5 == 3) attention.rotary_dim = step / 4;
   const std::array formats{format(), format()};
   const std::int64_t intermediate = step * random.integer(1, 6000 / step);
   RegionBuilder region(sequences);
