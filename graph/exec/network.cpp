@@ -166,20 +166,31 @@ void Network::run(Recording& recording, std::size_t first) {
   for (auto task = tasks.begin(); task != tasks.end() && program_->parts() > 1; ++task) {
     if (is_transfer(*task)) unsent.push_back(&*task);
   }
+  std::ranges::sort(unsent, std::greater(), [](const Task* task) { return task->node->inputs[0]->index; });
   for (Task& task : tasks) {
-    if (!unsent.empty() && unsent.front() == &task) send(unsent, *task.node);
+    if (!unsent.empty()) send_made(unsent, task);
     run(task);
   }
 }
 
-/// Sends all whose tensors are made before `next`, so that a cut takes one wait.
-void Network::send(std::vector<const Task*>& transfers, const Node& next) {
-  std::erase_if(transfers, [&](const Task* task) {
-    const Value from = task->node->inputs[0];
-    if (from->index > next.index) return false;
-    crossings_[task->node->index].send(stream(from->part), *task->inputs[0], byte_size(from.type(), task->shape));
-    return true;
-  });
+/// Sends the tensors that are made before `next`, which lie at the end of `unsent`. Unless a transfer is next, their
+/// device has more to do, and should not stop for a copy.
+void Network::send_made(std::vector<const Task*>& unsent, const Task& next) {
+  std::map<std::size_t, ocl::Event> made;
+  for (; !unsent.empty() && unsent.back()->node->inputs[0]->index < next.node->index; unsent.pop_back()) {
+    const Task& transfer = *unsent.back();
+    const Value from = transfer.node->inputs[0];
+    ocl::Stream& sender = stream(from->part);
+    const std::size_t bytes = byte_size(from.type(), transfer.shape);
+    ocl::Crossing& crossing = crossings_[transfer.node->index];
+    if (is_transfer(next) || context_.overlaps || !sender.runtime().caps().gpu) {
+      crossing.send(sender, *transfer.inputs[0], bytes);
+      continue;
+    }
+    ocl::Event& marker = made[from->part];
+    if (!marker) marker = sender.queue().marker();
+    crossing.leave(sender, *transfer.inputs[0], bytes, marker);
+  }
 }
 
 void Network::run(Task& task) {

@@ -87,7 +87,7 @@ class Network : Recorder::Host {
   Signature signature() const;
   Recording& record(Signature signature);
   void run(Task& task);
-  void send(std::vector<const Task*>& transfers, const Node& next);
+  void send_made(std::vector<const Task*>& unsent, const Task& next);
   void defer_host_work(bool defer);
   void finish_inference();
   const Recording& last() const;

@@ -106,6 +106,16 @@ Value bring(Graph& graph, Value value, std::size_t part) {
   return brought->output(again ? value.port : 0);
 }
 
+/// A part first takes in what was made before the tensor that it starts with, such as RoPE's tables. The host then
+/// carries those while the device before is still busy.
+void order_transfers(const std::vector<Node*>& transfers) {
+  std::map<std::size_t, Node*> firsts;
+  for (Node* transfer : transfers) {
+    Node* first = firsts.try_emplace(transfer->part, transfer).first->second;
+    if (transfer->inputs[0]->index < first->inputs[0]->index) first->inputs.push_back(transfer->output());
+  }
+}
+
 }  // namespace
 
 void cut_layers(Graph& graph, const PassSettings& settings) {
@@ -119,15 +129,20 @@ void cut_layers(Graph& graph, const PassSettings& settings) {
   place_variables(graph);
 
   std::map<std::tuple<const Node*, std::size_t, std::size_t>, Value> brought;
+  std::vector<Node*> transfers;
   for (Node* node : nodes) {
     for (std::size_t i = 0; i < node->inputs.size() && node->computed; ++i) {
       const Value input = node->inputs[i];
       if (!input || input->part == node->part || node->primitive->use_of(i) != Primitive::Use::data) continue;
       Value& here = brought[{input.node, input.port, node->part}];
-      if (!here) here = bring(graph, input, node->part);
+      if (!here) {
+        here = bring(graph, input, node->part);
+        if (here->as<Transfer>() != nullptr) transfers.push_back(here.node);
+      }
       Graph::set_input(*node, i, here);
     }
   }
+  order_transfers(transfers);
 }
 
 }  // namespace nibble::graph

@@ -164,6 +164,31 @@ TEST(Cuts, ServeAModelWithPlainVariablesAndOneWithoutState) {
   EXPECT_EQ(infer(two, {Tensor(f32, {0, 64})}).get_shape(), (Shape{0, 64}));
 }
 
+TEST(Cuts, CarryWhatWasLeftBesideTheSendersQueue) {
+  ocl::Stream from(open_runtime("", {}));
+  ocl::Stream to(open_runtime(Core().get_available_devices().back(), {}));
+  const Tensor got(i64, {3});
+  const ocl::Buffer arrived = to.runtime().allocate(got.get_byte_size());
+  ocl::Crossing crossing;
+  for (const std::int64_t round : {1, 2, 3, 4}) {
+    const ocl::Buffer made = from.upload(integers({3}, {round, 5, -round}));
+    crossing.leave(from, made, got.get_byte_size(), from.queue().marker());
+    crossing.receive(to, arrived);
+    to.download(arrived, got);
+    EXPECT_THAT(got.to_integers(), ElementsAre(round, 5, -round));
+  }
+}
+
+TEST(Cuts, TakeInRopesTablesBeforeTheRows) {
+  const CompiledModel model = cut(three_layers(), {55});
+  std::vector<std::string_view> sources;
+  for (const graph::Node* node : model.impl().program->nodes()) {
+    if (node->primitive->name() == "transfer" && node->types[0] == f32)
+      sources.push_back(node->inputs[0]->primitive->name());
+  }
+  EXPECT_THAT(sources, ElementsAre("rotation_tables", "rotation_tables", "fully_connected"));
+}
+
 TEST(Cuts, ReportHostWorkThatFailsBehindTheCallersBack) {
   ocl::Queue queue(find_device(""));
   queue.defers_host_work = true;
