@@ -83,7 +83,9 @@ bool fits_registers(const ProductCut& cut, const FullyConnected& fc) {
 /// The time of a product beyond that of reading its weights, in bytes that a compute unit could read meanwhile.
 std::int64_t cost(const ProductCut& cut, const FullyConnected& fc, const CutLimits& limits) {
   // A compute unit can go about twice as fast as its share of memory's speed, so an uneven share counts half.
-  const std::int64_t weight_bytes = cut.job_tiles * cut.range * bit_width(fc.weights.type);
+  // Several rows are limited by arithmetic, and take as long as if every warp's piece were whole.
+  const std::int64_t columns = fc.rows > 2 ? cut.turns * decoder_warps * cut.piece : cut.range;
+  const std::int64_t weight_bytes = cut.job_tiles * columns * bit_width(fc.weights.type);
   const std::int64_t x_bytes = 4 * fc.rows * cut.range;
   const std::int64_t partial_bytes = cut.splits > 1 ? 2 * cut.job_tiles * 8 * fc.rows * 16 : 0;
   const std::int64_t waves = ceil_div(cut.jobs, limits.compute_units);
