@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/arithmetic.hpp"
@@ -12,6 +13,8 @@ namespace {
 constexpr std::int64_t most_product_kinds = 24;
 constexpr std::size_t held_arguments = 8;
 constexpr std::int64_t kib = 1024;
+/// What memory could deliver in the time that this kernel saves a layer of experts.
+constexpr double launches_as_bytes = 100e6;
 
 /// What sweeps found best. Without bulk copies the ring is small, and should still hold several rounds.
 Knobs default_knobs(const DeviceCaps& device) {
@@ -42,6 +45,24 @@ std::set<std::size_t> held_inputs(const Decoder& region) {
   return held;
 }
 
+/// Each row reads its experts for itself. This gives the bytes of a layer that rows with an expert in common read
+/// again, if they choose evenly. The grouped GEMM reads them once.
+double reread_bytes(const Decoder& region) {
+  double bytes = 0;
+  double layers = 0;
+  for (const Decoder::Node& node : region.body) {
+    layers += std::holds_alternative<ExpertRouting>(node.params) ? 1 : 0;
+    const auto* product = std::get_if<ExpertProduct>(&node.params);
+    if (product == nullptr) continue;
+    const auto experts = static_cast<double>(product->each.weights.experts);
+    const auto picks = static_cast<double>(product->rows);
+    const auto rows = static_cast<double>(region.rows);
+    const double chosen = experts * (1 - std::pow(1 - picks / rows / experts, rows));
+    bytes += (picks - chosen) * static_cast<double>(product->each.weights.payload_bytes());
+  }
+  return bytes / std::max(layers, 1.0);
+}
+
 Verdict accepts(const Decoder& region, const DeviceCaps& device) {
   if (!device.has_mma() || device.max_group_size < 256)
     return refuse("the device has no mma.sync (inline PTX, compute capability 8.0)");
@@ -51,6 +72,8 @@ Verdict accepts(const Decoder& region, const DeviceCaps& device) {
   if (region.rows < 1 || region.rows > Decoder::most_rows)
     return refuse("{} rows; this kernel takes 1 to {}", region.rows, Decoder::most_rows);
   if (const std::string reason = stage_refusal(region, device); !reason.empty()) return refuse("{}", reason);
+  if (const double bytes = reread_bytes(region); bytes > launches_as_bytes)
+    return refuse("its rows would read {:.0f} MB of a layer's experts more than once", bytes / 1e6);
   if (held_inputs(region).size() > held_arguments)
     return refuse("the region reads {} tensors that are no constants; the limit is {}", held_inputs(region).size(),
                   held_arguments);

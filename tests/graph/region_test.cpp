@@ -66,6 +66,15 @@ TEST(Regions, OneLaunchServesAllLayersOfAnyFormat) {
   EXPECT_THAT(region_sizes(on_h200(model_with(add_experts))), ElementsAre(5 + 2 * 8));
 }
 
+TEST(Regions, LeaveRowsThatShareLargeExpertsToTheGroupedGemm) {
+  const fs::path model = model_with([](auto& a) {
+    a.experts = a.experts_per_token = 2, a.intermediate = 2560, a.weight_format = models::WeightFormat::f32;
+  });
+  EXPECT_THAT(region_sizes(on_h200(model, {}, 4)), ElementsAre(2 * 8));
+  // Seven of the eight rows read both experts again, each of three matrices of 256 x 2560.
+  EXPECT_THAT(reason_against(on_h200(model, {}, 8)), HasSubstr("110 MB of a layer's experts more than once"));
+}
+
 TEST(Regions, NeedNoBulkCopies) {
   Options ampere;
   ampere.device_caps = R"({"ptx": 86, "wgmma": false, "bulk_local_memory": 0})";
