@@ -95,8 +95,10 @@ TEST(Families20b, GptOssGetsTheTensorCoresAndThePersistentDecoder) {
   const auto kernel_of = [](const Explanation& explanation, const std::string& name) {
     return std::ranges::find(explanation.nodes, "layers.0." + name, &NodeReport::name)->kernel;
   };
-  for (const std::int64_t rows : {1, 8})
+  for (const std::int64_t rows : {1, 2})
     EXPECT_EQ(kernel_of(on_h200(model, rows), "gate_up_proj"), "decoder_persistent_mma");
+  // So many rows share these large experts that grouping them wins.
+  EXPECT_EQ(kernel_of(on_h200(model, 8), "gate_up_proj"), "fc_tiled_wgmma");
   const Explanation prefill = on_h200(model, 512);
   EXPECT_EQ(kernel_of(prefill, "gate_up_proj"), "fc_tiled_wgmma");
   EXPECT_EQ(kernel_of(prefill, "down_proj"), "fc_tiled_wgmma");
