@@ -23,6 +23,7 @@ KERNEL attention_mma(ATTENTION_ARGUMENTS) {
   walk.end = row > last_row ? 0 : end_key(&h, min(row + 15, last_row));
 #endif
 
+  load_first_tile(&h, &walk, true);
   stage_queries(&h, &walk, &memory);
   walk_keys(&h, &walk, &memory);
 

@@ -129,16 +129,19 @@ INLINE bool loads_early(const Head* h, const Walk* walk) {
 #endif
 }
 
-INLINE void load_first_tile(const Head* h, Walk* walk) {
+INLINE void start_walk(const Head* h, Walk* walk) {
   if (walk->first >= walk->end) return;
   const int page = page_at(h->pages, walk->first);
   walk->next_page = page_at(h->pages, min(walk->first + TILE_STRIDE, walk->end - 1));
   load_keys(&walk->keys, h, page, walk->first, walk->end), load_values(&walk->values, h, page, walk->first, walk->end);
 }
 
+INLINE void load_first_tile(const Head* h, Walk* walk, bool early) {
+  if (early == loads_early(h, walk)) start_walk(h, walk);
+}
+
 // The whole work-group turns its queries into f16, and appends the new row if it is among its keys.
 INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memory) {
-  if (loads_early(h, walk)) load_first_tile(h, walk);
 #ifdef APPENDS
   const int jobs = QUERY_ROWS + (walk->end > h->past && h->keys > 0 ? 2 : 0);
 #else
@@ -157,7 +160,7 @@ INLINE void stage_queries(const Head* h, Walk* walk, local AttentionMemory* memo
     }
   }
   workers_barrier();
-  if (!loads_early(h, walk)) load_first_tile(h, walk);
+  load_first_tile(h, walk, false);
 }
 
 // Stores the warp's rows of the output, or with SPLITS leaves its sums in `memory`.

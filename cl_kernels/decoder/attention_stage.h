@@ -48,7 +48,7 @@ INLINE void attend(Stage stage, global const int* step, local const RowKeys* row
   Walk walk;
   walk.group_row = walk.warp_row = 0;
   walk.first = job.first_key + 16 * subgroup_index(), walk.end = job.end_key;
-  load_first_tile(&h, &walk);
+  start_walk(&h, &walk);
   take_new_rows(stage, &h, rows + job.row, job.row, &walk, &memory->walk, &memory->fresh);
   walk_keys(&h, &walk, &memory->walk);
   const Channel partials = channel_of(stage, PARTIALS_BUFFER), output = channel_of(stage, OUTPUT_BUFFER);
