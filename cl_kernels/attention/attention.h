@@ -35,7 +35,7 @@ typedef struct {
   int first_sequence, decoding, slots;
 } Geometry;
 
-// The address space of the queries and of the new keys and values.
+// The address space of the queries and of the new keys and values. Kernels written against release 0.1.0 may set it.
 #ifndef NEW_ROWS
 #define NEW_ROWS global
 #endif
