@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "graph/analysis/symbolic_graph.hpp"
+#include "graph/analysis/rules.hpp"
 #include "graph/primitives/gather.hpp"
 #include "graph/primitives/override.hpp"
 #include "graph/primitives/scatter.hpp"
@@ -12,24 +12,9 @@
 namespace nibble::graph {
 namespace {
 
-using Rule = SymbolicGraph::Rule;
-
-constexpr std::int64_t most_unrolled = 8;
-
-TermList part(const TermList& all, std::size_t first, std::size_t end) {
-  if (first > end || end > all.size()) fail("its operands do not fit");
-  return {all.begin() + static_cast<std::ptrdiff_t>(first), all.begin() + static_cast<std::ptrdiff_t>(end)};
-}
-
 TermList operator+(TermList a, const TermList& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
-}
-
-std::size_t axis_of(SymbolicGraph& graph, Value axis, std::size_t rank) {
-  const std::vector<std::int64_t> given = graph.constants(axis);
-  if (given.size() != 1) fail("it takes one axis");
-  return normalise_axis(given[0], static_cast<std::int64_t>(rank));
 }
 
 Term from_either_end(Terms& terms, Term index, Term size) {
@@ -41,7 +26,7 @@ Term from_either_end(Terms& terms, Term index, Term size) {
 Term picked(SymbolicGraph& graph, const Node& node, TermList source, std::size_t first, std::size_t count) {
   Terms& terms = graph.terms;
   const TermList& from = graph.shape(node.inputs[0]);
-  if (source.size() != from.size()) fail("its operands do not fit");
+  require(source.size() == from.size());
   TermList operands = part(source, first, first + count);
   const bool are_known = std::ranges::all_of(operands, &Expression::is_integer);
   Term inside = terms.integer(1);

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/fail.hpp"
-#include "graph/analysis/symbolic_graph.hpp"
+#include "graph/analysis/rules.hpp"
 #include "graph/primitives/shapes.hpp"
 #include "graph/primitives/shifts.hpp"
 #include "graph/primitives/slices.hpp"
@@ -13,8 +12,6 @@
 namespace nibble::graph {
 namespace {
 
-using Rule = SymbolicGraph::Rule;
-
 /// A bound of a slice that is this far out means the end of the axis.
 constexpr std::int64_t open_end = std::numeric_limits<std::int32_t>::max();
 
@@ -23,10 +20,6 @@ Rule moved(SymbolicGraph& graph, const Node& node, TermList shape, std::function
   return {std::move(shape), [&graph, &node, source = std::move(source)](const TermList& at) {
             return graph.element(node.inputs[0], source(at));
           }};
-}
-
-void require(bool holds) {
-  if (!holds) fail("its operands do not fit");
 }
 
 TermList reshaped(SymbolicGraph& graph, const Node& node) {

@@ -1,17 +1,14 @@
 // Primitives that read the Step to tell its sequences apart, besides attention.
-#include "base/fail.hpp"
-#include "graph/analysis/symbolic_graph.hpp"
+#include "graph/analysis/rules.hpp"
 #include "graph/primitives/recurrent.hpp"
 
 namespace nibble::graph {
 namespace {
 
-using Rule = SymbolicGraph::Rule;
-
 /// The state follows from earlier rows of the same operands in the same sequence, so the step's rows stand for it.
 Rule layer_rule(SymbolicGraph& graph, const Node& node, const RecurrentLayer& layer) {
   const TermList& first = graph.shape(node.inputs[0]);
-  if (first.size() < 2 || first[1] != graph.tokens) fail("its operands do not fit");
+  require(first.size() >= 2 && first[1] == graph.tokens);
   return {{first[0], first[1], graph.terms.integer(layer.width)}, [&graph, &node, &layer](const TermList& at) {
             TermList operands{at[2]};
             for (std::size_t i = 0; i < layer.slots_input; ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "graph/analysis/rules.hpp"
 #include "graph/primitives/loop.hpp"
 #include "graph/primitives/sources.hpp"
 
@@ -100,7 +101,8 @@ void SymbolicGraph::visit(const Node& node) {
 
   try {
     std::optional<Rule> rule = source_rule(node);
-    for (const auto family : {table_rule, computation_rule, movement_rule, indexing_rule, recurrent_rule}) {
+    for (const auto family :
+         {table_rule, computation_rule, reduction_rule, movement_rule, indexing_rule, recurrent_rule}) {
       if (!rule) rule = family(*this, node);
     }
     if (rule && (rule->shape.size() > most_axes || (node.shape && node.shape->size() != rule->shape.size())))

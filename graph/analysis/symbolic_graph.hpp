@@ -117,13 +117,6 @@ class SymbolicGraph {
   std::int64_t next_name_;
 };
 
-/// The rules, by family. Each gives none for a primitive of another, and fails on operands that it cannot follow.
-std::optional<SymbolicGraph::Rule> table_rule(SymbolicGraph& graph, const Node& node);
-std::optional<SymbolicGraph::Rule> movement_rule(SymbolicGraph& graph, const Node& node);
-std::optional<SymbolicGraph::Rule> indexing_rule(SymbolicGraph& graph, const Node& node);
-std::optional<SymbolicGraph::Rule> computation_rule(SymbolicGraph& graph, const Node& node);
-std::optional<SymbolicGraph::Rule> recurrent_rule(SymbolicGraph& graph, const Node& node);
-
 /// Whether that input's elements, and not just its shape, reach the node's.
 bool passes_elements(const Node& node, std::size_t input);
 

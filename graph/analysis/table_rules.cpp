@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "graph/analysis/symbolic_graph.hpp"
+#include "graph/analysis/rules.hpp"
 #include "graph/primitives/host_table.hpp"
 #include "graph/primitives/loop.hpp"
 #include "graph/primitives/range.hpp"
@@ -11,8 +11,6 @@
 
 namespace nibble::graph {
 namespace {
-
-using Rule = SymbolicGraph::Rule;
 
 constexpr std::size_t most_bands = 4;
 constexpr std::int64_t most_axes = 32, most_classes = 1 << 12;
