@@ -11,6 +11,9 @@ namespace {
 
 using Source = Needs::Source;
 
+/// The recurrent states of four running sequences, and of the snapshots that every engine keeps.
+constexpr std::int64_t usual_slots = 16;
+
 /// Each layer's part, and whether the last part has room for what is left to it.
 struct Filling {
   std::vector<std::size_t> parts;
@@ -29,6 +32,7 @@ Filling fill(const std::vector<Layer>& layers, const PassSettings& settings, dou
     for (const auto& [node, bytes] : layer->weights)
       weights += held.insert(node).second ? static_cast<double>(bytes) : 0;
     kv += static_cast<double>(layer->kv_elements_per_token) * settings.kv_bytes_per_element;
+    kv += static_cast<double>(usual_slots * layer->state_bytes);
     const PassSettings::Part& own = settings.parts[part];
     const selector::DeviceCaps& device = own.selection.device;
     // As much as the KV pool leaves alone.

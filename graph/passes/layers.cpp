@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/primitives/recurrent.hpp"
 #include "graph/primitives/sources.hpp"
 #include "graph/primitives/weights.hpp"
 
@@ -128,6 +129,8 @@ Layers find_layers(const Graph& graph) {
     for (const Node* source : sources_of(*nodes[i])) {
       if (source_of(*source) == Source::constant) layer->weights[source] = constant_bytes(*source);
       if (source->as<KvCache>() != nullptr) layer->kv_elements_per_token += (*source->shape)[1] * (*source->shape)[3];
+      if (const auto* slots = source->as<StateSlots>())
+        layer->state_bytes += selector::state_format(element_count(slots->sizes)).page_bytes();
     }
   }
   return found;

@@ -13,6 +13,8 @@ struct Layer {
   /// The bytes of each constant that it reads, and of each loop's constants.
   std::map<const Node*, std::int64_t> weights = {};
   std::int64_t kv_elements_per_token = 0;
+  /// Of its recurrent states in one slot.
+  std::int64_t state_bytes = 0;
 };
 
 /// How a tidy graph's results flow through its weights.

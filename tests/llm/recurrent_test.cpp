@@ -1,4 +1,6 @@
 // Models with the gated delta rule, in requests and in engines.
+#include <nlohmann/json.hpp>
+
 #include "src/plugin/impl.hpp"
 #include "tests/support/engine.hpp"
 
@@ -105,6 +107,22 @@ TEST_F(Recurrent, ACutChangesNoToken) {
   const CompiledModel cut = Core().compile_model(hybrid_path(), devices, model.impl().program->options());
   ASSERT_EQ(cut.impl().program->parts(), 2);
   expect_as_alone(cut, model);
+}
+
+TEST_F(Recurrent, ACutLeavesRoomForTheStates) {
+  Options options;
+  options.kv_cache_tokens = 1;
+  const std::string h200 = "tools/devices/nvidia-h200.json";
+  const std::int64_t weights = Core().explain(hybrid_path(), h200, options).summary.weight_bytes;
+  const auto parts_with = [&](std::int64_t slots) {
+    nlohmann::json first = nlohmann::json::parse(read_file(h200));
+    first["global_memory"] = (weights + slots * model.impl().program->kv().state_bytes()) * 10 / 9;
+    const fs::path path = scratch_folder() / "first.json";
+    write_file(path, first.dump());
+    return Core().explain(hybrid_path(), path.string() + "," + h200, options).summary.parts.size();
+  };
+  EXPECT_EQ(parts_with(12), 2);
+  EXPECT_EQ(parts_with(20), 0);
 }
 
 TEST_F(Recurrent, AFullPoolPreemptsAndLosesNothing) {
