@@ -85,7 +85,14 @@ TEST(Sampling, DrawsFollowTheTruncatedSoftmax) {
   constexpr int draws = 1200;
   Tensor logits = Random(2).tensor(f32, {2100}, -9, -5);
   for (std::size_t i = 0; i < 8; ++i) logits.set_float(i * 297, 1.5 - 0.4 * static_cast<double>(i));
-  for (const auto& runtime : device_views()) {
+  for (auto runtime : device_views()) {
+    // A CPU that poses as a GPU pays for every lane. The other tests have full work-groups.
+    if (selector::DeviceCaps caps = runtime->caps(); caps.gpu && !runtime->device().caps().gpu) {
+      caps.max_group_size = 64;
+      Options narrow;
+      narrow.device_caps = to_json(caps);
+      runtime = open_runtime("", narrow);
+    }
     for (const Sample& settings :
          {Sample{2100, 1}, {2100, 2, 6}, {2100, 0.7F, 0, 0.8F}, {2100, 1.5F, 5, 0.7F}, {2100, 2, 0, 1, 1, 0, 0.5F}}) {
       const Floats expected = expected_probabilities(logits.to_floats(), settings);
