@@ -8,6 +8,7 @@
 //   Q_EPSILON, K_EPSILON   they are RMS-normalised first
 //   V_EPSILON         so are new values, without a weight. VALUE_DIM is then HEAD_DIM.
 //   CAUSAL, WINDOW    a query sees the keys up to its own, and only the last WINDOW of those
+//   LOOKS_AHEAD       `step` may have prompts whose queries also see all the new keys of their sequence
 //   PADDING           `step` may mark keys that no query sees
 //   MASK_TYPE         `mask` is a tensor: f32 is added to the scores, boolean hides where false
 //   SOFT_CAP          a score s becomes SOFT_CAP * tanh(s / SOFT_CAP) before the mask
@@ -59,6 +60,7 @@ typedef struct {
   int sequence, first_partial;
   // What WINDOW may stand for, if it is no constant.
   int window;
+  int looks_ahead;
 } Head;
 
 #define ATTENTION_ARGUMENTS                                                                                            \
@@ -119,6 +121,14 @@ INLINE Head head_of_block(Head h, global const int* step, int block, int size) {
     }
   }
   h.first_row = (block - start) * size;
+#ifdef LOOKS_AHEAD
+#ifdef WINDOW
+  const int needed = LOOK_AHEAD_IN_WINDOWS;
+#else
+  const int needed = LOOK_AHEAD_EVERYWHERE;
+#endif
+  h.looks_ahead = look_ahead_of(step, low) >= needed;
+#endif
   return with_sequence(h, step, sequence_at(step, low));
 }
 
@@ -165,6 +175,9 @@ INLINE global float* output_of(const Head* h, int row) {
 // The keys that a row may see are [first_key, end_key).
 INLINE int first_key(const Head* h, int row) {
 #ifdef WINDOW
+#ifdef LOOKS_AHEAD
+  if (h->looks_ahead && row / GROUP >= WINDOW) return h->past;
+#endif
   return max(0, h->past + row / GROUP + 1 - WINDOW);
 #else
   return 0;
@@ -172,6 +185,9 @@ INLINE int first_key(const Head* h, int row) {
 }
 
 INLINE int end_key(const Head* h, int row) {
+#ifdef LOOKS_AHEAD
+  if (h->looks_ahead) return h->keys;
+#endif
 #ifdef CAUSAL
   return min(h->keys, h->past + row / GROUP + 1);
 #else

@@ -49,3 +49,8 @@ INLINE Sequence sequence_at(global const int* step, int index) {
   const Sequence sequence = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   return sequence;
 }
+
+// As nibble::LookAhead. A step lists one for each sequence if any of them looks ahead.
+enum { LOOK_AHEAD_NEVER, LOOK_AHEAD_IN_WINDOWS, LOOK_AHEAD_EVERYWHERE };
+
+INLINE int look_ahead_of(global const int* step, int index) { return step[step[4] + index]; }

@@ -38,7 +38,7 @@ struct KvLayout {
 
   /// The model's inputs that reorder the sequences, and that mark keys as padding.
   std::optional<std::size_t> beams_input, padding_input;
-  /// A preset input: selector::Attention's `decoding` and `prompts`.
+  /// A preset input: selector::Attention's `decoding`, `prompts` and `looks_ahead`.
   std::size_t sizes_input = 0;
   /// Some shape depends on how long the context is.
   bool length_matters = false;

@@ -61,6 +61,10 @@ void append_runs(std::vector<std::int32_t>& words, const std::vector<Run>& runs,
 
 }  // namespace
 
+bool Step::looks_ahead() const {
+  return std::ranges::any_of(sequences, [](const Sequence& one) { return one.look_ahead != LookAhead::never; });
+}
+
 std::vector<std::int32_t> Step::to_words(bool with_runs) const {
   constexpr std::size_t header_words = 8;
   constexpr std::size_t sequence_words = 8;
@@ -81,6 +85,10 @@ std::vector<std::int32_t> Step::to_words(bool with_runs) const {
         sequence.first_row, sequence.rows, rows_before, sequence.past, keys, tables_at, table_size, padding_at};
     std::ranges::copy(fields, words.data() + header_words + sequence_words * i);
     rows_before += sequence.rows;
+  }
+  if (looks_ahead()) {
+    words[4] = static_cast<std::int32_t>(words.size());
+    for (const Sequence& sequence : sequences) words.push_back(static_cast<std::int32_t>(sequence.look_ahead));
   }
   if (with_runs) append_runs(words, runs_of(sequences), rows_before);
   return words;

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "nibble/generator.hpp"
+
 namespace nibble::graph {
 
 /// The number of a page in its page group.
@@ -33,11 +35,15 @@ struct Step {
     const States* states = nullptr;
     /// Bit i % 32 of word i / 32 is set if no query sees key i. Empty without such a key.
     std::vector<std::uint32_t> padding = {};
+    /// Where each of its rows sees all of them.
+    LookAhead look_ahead = LookAhead::never;
   };
 
   /// The first selector::Attention::decoding have one row or none.
   std::vector<Sequence> sequences;
 
+  /// As selector::Attention::looks_ahead.
+  bool looks_ahead() const;
   /// What the device buffer holds.
   std::vector<std::int32_t> to_words(bool with_runs = false) const;
 };

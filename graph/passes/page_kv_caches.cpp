@@ -57,9 +57,9 @@ KvLayout page_kv_caches(Graph& graph, DataType storage) {
   std::erase_if(readers, [](const Node* node) { return !node->primitive->needs().appends; });
   if (readers.empty()) return layout;
 
-  const Value sizes = graph.add("step_sizes", Parameter(DataType::i64, Shape{2}), {});
+  const Value sizes = graph.add("step_sizes", Parameter(DataType::i64, Shape{3}), {});
   layout.sizes_input = graph.inputs.size();
-  graph.inputs.push_back({{sizes->name}, DataType::i64, sizes.node, Tensor(DataType::i64, {2})});
+  graph.inputs.push_back({{sizes->name}, DataType::i64, sizes.node, Tensor(DataType::i64, {3})});
   std::map<std::size_t, Value> steps;
   const auto give_step = [&](Node& reader, std::size_t input) {
     Value& step = steps[reader.part];

@@ -127,7 +127,8 @@ selector::Selection CachedAttention::select(Operands in, const Shape& out, const
   selector::Attention::Geometry& geometry = attention.geometry;
   attention.batch = out[0];
   geometry.queries = token_count(out[1], fixed.heads * std::max<std::int64_t>(out[0], 1));
-  if (const auto sizes = in[sizes_input].integers()) attention.decoding = (*sizes)[0], attention.prompts = (*sizes)[1];
+  if (const auto sizes = in[sizes_input].integers())
+    attention.decoding = (*sizes)[0], attention.prompts = (*sizes)[1], attention.looks_ahead = (*sizes)[2] != 0;
   const auto side_by_side = [&](const Strides& given, std::int64_t width, std::int64_t dim) {
     return Strides{given.start, out[1] * width, std::max(given.head, dim), width};
   };

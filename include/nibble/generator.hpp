@@ -13,8 +13,11 @@
 
 namespace nibble {
 
-/// Rows that the model reads in place of the embeddings of some of the prompt's tokens, as for a picture. Each row
-/// attends to those before it, like text.
+/// The layers in which each of a picture's rows sees all the others, in spite of order and window: none, those with a
+/// sliding window (the larger Gemma 4 models), or all (Gemma 3).
+enum class LookAhead : std::uint8_t { never, in_windows, everywhere };
+
+/// Rows that the model reads in place of the embeddings of some of the prompt's tokens, as for a picture.
 struct PromptEmbeddings {
   /// The first of those tokens, counted from 0.
   std::int64_t start = 0;
@@ -23,6 +26,8 @@ struct PromptEmbeddings {
   /// Only for a model whose positions have several axes (M-RoPE): each row's time, height and width as integers
   /// [3, count], counted from the position at `start`. The text goes on after the largest.
   Tensor positions = {};
+  /// Rows that look ahead are computed in one step, however many they are. A token must follow them.
+  LookAhead look_ahead = LookAhead::never;
 };
 
 struct GenerationOptions {

@@ -23,7 +23,7 @@ struct Attention {
     /// f32 [heads]: for each head the score of one more key, whose value is 0.
     sinks_input,
     step_input,
-    /// `decoding` and `prompts`, which only the host reads.
+    /// `decoding`, `prompts` and `looks_ahead`, which only the host reads.
     sizes_input,
     inputs
   };
@@ -76,6 +76,8 @@ struct Attention {
   std::optional<float> v_epsilon = {};
   /// Each element of the output is multiplied by the sigmoid of a gate, which lies so far after that of the query.
   std::optional<std::int64_t> gate_offset = {};
+  /// The step may have prompts whose queries see all their new keys, in spite of `causal` and `window`.
+  bool looks_ahead = false;
 
   bool operator==(const Attention&) const = default;
 };

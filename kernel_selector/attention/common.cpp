@@ -30,6 +30,7 @@ void define_attention(Defines& defines, const Attention& attention) {
   if (attention.v_epsilon) defines.real("V_EPSILON", *attention.v_epsilon);
   if (attention.gate_offset) defines.integer("GATE_OFFSET", *attention.gate_offset);
   if (attention.window > 0) defines.integer("WINDOW", attention.window);
+  defines.flag("LOOKS_AHEAD", attention.looks_ahead);
   if (attention.mask_type) defines.type("MASK_TYPE", *attention.mask_type);
 }
 

@@ -53,7 +53,7 @@ class Checker {
     if (std::string reason = mma_refusal(attention, device_); !reason.empty()) return reason;
     if (head_group(attention) > 16) return fmt::format("{} heads share their keys; it takes 16", head_group(attention));
     if (attention.mask_type) return "its mask is a tensor";
-    if (!attention.causal && region_.rows > 1) return "it is not causal";
+    if (attention.looks_ahead || (!attention.causal && region_.rows > 1)) return "it is not causal";
     if (attention.gate_offset) return "its output has a gate";
     const Attention::Geometry& geometry = attention.geometry;
     for (const Attention::Strides& strides : {geometry.q, geometry.k, geometry.v}) {

@@ -93,7 +93,16 @@ void GivenInputs::check(std::span<const PromptEmbeddings> embeddings, std::int64
     }
     if (given.positions && !positions_) fail("embeddings cannot have positions: the model's have only one axis");
     if (given.positions) check_positions(given.positions, shape[0]);
+    if (given.look_ahead != LookAhead::never) check_look_ahead(given, prompt_size);
   }
+}
+
+void GivenInputs::check_look_ahead(const PromptEmbeddings& given, std::int64_t prompt_size) const {
+  const graph::Program& program = network_.program();
+  if (const std::string& reason = program.graph().step_rules.cannot_share; !reason.empty())
+    fail("embeddings can look ahead only in a model whose requests share steps, and here {}", reason);
+  if (program.kv().state_bytes() > 0) fail("embeddings cannot look ahead in a model with recurrent layers");
+  if (given.start + count_of(given) == prompt_size) fail("a token must follow embeddings that look ahead");
 }
 
 void GivenInputs::set(std::span<const GivenSpan> spans, std::span<const std::int32_t> rows) {
@@ -139,13 +148,13 @@ const EmbeddingKeys::Known& EmbeddingKeys::find_or_add(const PromptEmbeddings& g
   static std::atomic<Token> last_key = 0;
   const auto found = std::ranges::find_if(known_, [&](const Known& known) {
     return is_same(known.rows, given.rows) && is_same(known.positions, given.positions) &&
-           std::ranges::equal(known.tokens, tokens);
+           known.look_ahead == given.look_ahead && std::ranges::equal(known.tokens, tokens);
   });
   if (found != known_.end()) {
     known_.splice(known_.begin(), known_, found);
     return known_.front();
   }
-  known_.push_front({given.rows.clone(), given.positions ? given.positions.clone() : Tensor{},
+  known_.push_front({given.rows.clone(), given.positions ? given.positions.clone() : Tensor{}, given.look_ahead,
                      std::vector(tokens.begin(), tokens.end()), --last_key});
   bytes_ += given.rows.get_byte_size();
   for (; known_.size() > 1 && (bytes_ > most_bytes_ || known_.size() > most_known); known_.pop_back())
@@ -159,7 +168,7 @@ std::vector<Token> EmbeddingKeys::keys_of(Tokens prompt, std::span<PromptEmbeddi
   for (PromptEmbeddings& given : embeddings) {
     const auto tokens = prompt.begin() + given.start;
     const Known& known = find_or_add(given, {tokens, tokens + count_of(given)});
-    given = {given.start, known.rows, known.positions};
+    given.rows = known.rows, given.positions = known.positions;
     std::fill_n(keys.begin() + given.start, count_of(given), known.key);
   }
   return keys;

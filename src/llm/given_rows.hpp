@@ -27,6 +27,7 @@ class GivenInputs {
 
  private:
   const graph::Port& port(std::size_t input) const { return network_.program().graph().inputs[input]; }
+  void check_look_ahead(const PromptEmbeddings& given, std::int64_t prompt_size) const;
   void set_rows(std::span<const GivenSpan> spans, std::int64_t count);
   void set_positions(std::span<const GivenSpan> spans, std::span<const std::int32_t> rows);
 
@@ -47,6 +48,7 @@ class EmbeddingKeys {
  private:
   struct Known {
     Tensor rows, positions;
+    LookAhead look_ahead;
     std::vector<Token> tokens;
     Token key;
   };

@@ -52,7 +52,7 @@ void ModelFeed::set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer&
   if (positions_) network_.inputs().lend(*positions_, position_buffer_, {1, sizes.rows});
   if (beams_) set_integers(*beams_, {1}, {0});
   set_integers(first_position_, {1}, {sizes.first_logits});
-  if (!program.kv().caches.empty()) set_integers(program.kv().sizes_input, {2}, {sizes.decoding, sizes.prompts});
+  if (!program.kv().caches.empty()) set_integers(program.kv().sizes_input, {3}, sizes.for_attention());
   if (const auto& length = program.graph().step_rules.text_length_input) set_integers(*length, {}, {sizes.text_length});
   if (!mask_) return;
   const std::int64_t keys = sizes.past + sizes.rows;

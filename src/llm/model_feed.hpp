@@ -16,6 +16,10 @@ class ModelFeed {
     /// As in selector::Attention.
     std::int64_t decoding, prompts;
     std::int64_t text_length;
+    bool looks_ahead = false;
+
+    /// The value of graph::KvLayout::sizes_input.
+    std::vector<std::int64_t> for_attention() const { return {decoding, prompts, looks_ahead ? 1 : 0}; }
   };
 
   explicit ModelFeed(graph::Network& network);

@@ -13,6 +13,15 @@ bool wants_tokens(const Sequence& sequence) {
   return sequence.length() - sequence.prompt_size < sequence.options.max_new_tokens;
 }
 
+/// A chunk of about so many rows that does not end among rows that look ahead. It stops before them, or if it starts
+/// with them takes them all.
+std::int64_t unbroken(const Sequence& sequence, std::int64_t rows) {
+  const std::int64_t past = sequence.table->length;
+  const PromptEmbeddings* given = sequence.broken_at(past + rows);
+  if (given == nullptr) return rows;
+  return (given->start > past ? given->start : end_of(*given)) - past;
+}
+
 std::exception_ptr no_token(const Sequence& sequence, std::int32_t code) {
   const bool adjusted =
       sequence.constrained || sequence.options.min_new_tokens > 0 || !sequence.options.logit_bias.empty();
@@ -92,7 +101,7 @@ std::int64_t Scheduler::regime_of(const Sequence& sequence) const {
 std::int64_t Scheduler::chunk_of(const Sequence& sequence) const {
   if (!can_cut(sequence)) return sequence.rows_left();
   const std::int64_t rows = std::min({sequence.rows_left(), sequence.options.prefill_chunk, rules_.step_rows});
-  return sequence.scoring() ? std::min(rows, rules_.scoring_rows) : rows;
+  return unbroken(sequence, sequence.scoring() ? std::min(rows, rules_.scoring_rows) : rows);
 }
 
 void Scheduler::restore(Sequence& sequence) {
@@ -102,6 +111,8 @@ void Scheduler::restore(Sequence& sequence) {
   sequence.checkpoints.clear();
   cache_.restore(sequence,
                  sequence.text().first(rules_.caches && can_cut(sequence) ? static_cast<std::size_t>(reusable) : 0));
+  while (const PromptEmbeddings* broken = sequence.broken_at(sequence.table->length))
+    cache_.restore(sequence, sequence.text().first(static_cast<std::size_t>(broken->start)));
   if (!rules_.caches || !can_cut(sequence)) sequence.checkpoints.clear();
   sequence.computed = sequence.table->length;
 }
@@ -193,8 +204,9 @@ std::vector<Batch::Entry> Scheduler::choose() const {
   std::int64_t kept = std::min(oldest->rows, (budget + 3) / 4);
   std::ranges::stable_sort(prompts, {}, [](const Batch::Entry* entry) { return entry->sequence->rows_left(); });
   for (Batch::Entry* entry : prompts) {
-    if (entry == oldest) kept = 0;
-    budget -= entry->rows = std::min(entry->rows, budget - kept);
+    // Rows that look ahead may have overdrawn the budget.
+    if (entry == oldest) budget = std::max(budget, std::exchange(kept, 0));
+    budget -= entry->rows = unbroken(*entry->sequence, std::clamp<std::int64_t>(budget - kept, 0, entry->rows));
   }
   std::erase_if(entries, [](const Batch::Entry& entry) { return entry.rows == 0; });
   return entries;
@@ -218,9 +230,10 @@ Batch Scheduler::next(bool ahead) {
         give_up(*youngest.mapped(), true);
         waiting_.insert(std::move(youngest));
         ++preemptions_;
-      } else if (entry.rows > 1 && can_cut(sequence)) {
+      } else if (const std::int64_t half = unbroken(sequence, entry.rows / 2);
+                 half > 0 && half < entry.rows && can_cut(sequence)) {
         // Behind a window, a smaller chunk needs fewer pages.
-        entry.rows /= 2;
+        entry.rows = half;
       } else {
         end(sequence, {.end = End::failed, .error = rules_.shortage(sequence.length())});
       }

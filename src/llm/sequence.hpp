@@ -14,6 +14,8 @@ struct PlainValues;
 struct KeptText;
 class TextIndex;
 
+inline std::int64_t end_of(const PromptEmbeddings& given) { return given.start + given.rows.get_shape()[0]; }
+
 /// A request as the engine keeps it.
 struct Sequence {
   RequestId id;
@@ -64,6 +66,13 @@ struct Sequence {
   /// Counting the tokens that are being drawn.
   std::int64_t length() const { return std::ssize(tokens) + drawing; }
   std::int64_t rows_left() const { return length() - table->length; }
+  /// The embeddings that look ahead and would be parted by a step that starts or ends at `position`, if there are any.
+  const PromptEmbeddings* broken_at(std::int64_t position) const {
+    const auto after = std::ranges::lower_bound(options.embeddings, position, {}, &PromptEmbeddings::start);
+    if (after == options.embeddings.begin()) return nullptr;
+    const PromptEmbeddings& given = *std::prev(after);
+    return given.look_ahead != LookAhead::never && position < end_of(given) ? &given : nullptr;
+  }
   bool lacks_mask() const { return constrained && mask.empty() && !ended; }
   /// Each row of the prompt but the last gives the log probability of the token after it.
   std::int64_t rows_to_score() const { return options.prompt_logprobs ? prompt_size - 1 : 0; }

@@ -25,6 +25,26 @@ graph::Step::Sequence part_of(const Batch::Entry& entry, std::int64_t first_row,
   return {first_row, rows, past, entry.sequence->table->pages(), &entry.sequence->table->states};
 }
 
+/// To attention, rows that look ahead are a sequence of their own.
+void add_chunk(StepLayout& layout, const Batch::Entry& entry, std::int64_t count) {
+  const std::int64_t end = entry.past + count;
+  std::int64_t done = entry.past;
+  const auto add_up_to = [&](std::int64_t position, LookAhead look_ahead) {
+    if (position <= done) return;
+    layout.step.sequences.push_back(
+        part_of(entry, std::ssize(layout.rows) / 2 + done - entry.past, position - done, done));
+    layout.step.sequences.back().look_ahead = look_ahead;
+    done = position;
+  };
+  for (const PromptEmbeddings& given : entry.sequence->options.embeddings) {
+    if (given.look_ahead == LookAhead::never || given.start >= end) continue;
+    add_up_to(given.start, LookAhead::never);
+    add_up_to(end_of(given), given.look_ahead);
+  }
+  add_up_to(end, LookAhead::never);
+  add_rows(layout, entry, entry.past, count);
+}
+
 }  // namespace
 
 std::int64_t row_bucket(std::int64_t rows, bool gpu) {
@@ -46,11 +66,10 @@ StepLayout lay_out_shared(const Batch& batch, bool gpu) {
   sequences.resize(static_cast<std::size_t>(decoding));
   const auto next_row = [&] { return std::ssize(layout.rows) / 2; };
   for (const Batch::Entry& entry : batch.entries) {
-    const std::int64_t count = entry.rows - (entry.draws ? 1 : 0);
-    if (count > 0) sequences.push_back(part_of(entry, next_row(), count, entry.past));
     if (entry.scored_rows > 0) layout.first_scores.push_back(next_row() + entry.first_scored - entry.past);
-    add_rows(layout, entry, entry.past, count);
+    add_chunk(layout, entry, entry.rows - (entry.draws ? 1 : 0));
   }
+  layout.sizes.looks_ahead = layout.step.looks_ahead();
   auto slot = sequences.begin();
   if (used == draws) {
     for (std::int64_t row = 0; row < rows - used; ++row) *slot++ = {row, 1};

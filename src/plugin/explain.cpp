@@ -99,7 +99,7 @@ std::optional<Assumptions> step_inputs(const Program& program, const ExplainedSt
     given->values[input] = Tensor::from_integers(graph.inputs[input].node->types[0], shape, values);
   };
   set(program.input_of(*graph.first_position), {1}, {sizes.first_logits});
-  if (!program.kv().caches.empty()) set(program.kv().sizes_input, {2}, {sizes.decoding, sizes.prompts});
+  if (!program.kv().caches.empty()) set(program.kv().sizes_input, {3}, sizes.for_attention());
   if (const auto& input = graph.step_rules.text_length_input) set(*input, {}, {sizes.text_length});
   // Plain variables have the shapes that the earlier tokens left.
   if (sizes.past > 0 && graph.variables.size() > program.kv().caches.size()) {

@@ -48,15 +48,24 @@ std::vector<std::uint32_t> to_mask(const nb::bytes& bytes) {
   return mask;
 }
 
+LookAhead to_look_ahead(const std::string& name) {
+  if (name == "never") return LookAhead::never;
+  if (name == "in_windows") return LookAhead::in_windows;
+  if (name == "everywhere") return LookAhead::everywhere;
+  fail("look_ahead is 'never', 'in_windows' or 'everywhere', not '{}'", name);
+}
+
 /// From nibble.PromptEmbeddings, or other tuples like them.
 std::vector<PromptEmbeddings> to_embeddings(const std::vector<nb::tuple>& given) {
   std::vector<PromptEmbeddings> all;
   for (const nb::tuple& one : given) {
     std::int64_t start = 0;
-    if (one.size() < 2 || one.size() > 3 || !nb::try_cast(one[0], start))
-      fail("each of the embeddings is a tuple of the first token's index, the rows, and optionally their positions");
-    all.push_back(
-        {start, to_tensor(one[1], "f32"), one.size() == 2 || one[2].is_none() ? Tensor() : to_tensor(one[2])});
+    if (one.size() < 2 || one.size() > 4 || !nb::try_cast(one[0], start))
+      fail(
+          "each of the embeddings is a tuple of the first token's index, the rows, and optionally their positions and "
+          "look_ahead");
+    all.push_back({start, to_tensor(one[1], "f32"), one.size() == 2 || one[2].is_none() ? Tensor() : to_tensor(one[2]),
+                   one.size() == 4 ? to_look_ahead(nb::str(nb::handle(one[3])).c_str()) : LookAhead::never});
   }
   return all;
 }

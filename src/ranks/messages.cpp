@@ -20,7 +20,7 @@ using Json = nlohmann::json;
 NIBBLE_FIELDS(GenerationOptions, max_new_tokens, stop_tokens, temperature, top_k, top_p, repetition_penalty, seed,
               prefill_chunk, min_p, presence_penalty, frequency_penalty, logit_bias, min_new_tokens, logprobs,
               prompt_logprobs, embeddings)
-NIBBLE_FIELDS(PromptEmbeddings, start, rows, positions)
+NIBBLE_FIELDS(PromptEmbeddings, start, rows, positions, look_ahead)
 NIBBLE_FIELDS(EngineOptions, step_rows, max_sequences, prefix_caching, draft)
 NIBBLE_FIELDS(EngineEvent, request, token, end, cached_tokens, error, logprobs, prompt_logprobs)
 NIBBLE_FIELDS(TokenLogprobs, token, logprob, top)

@@ -67,6 +67,16 @@ TEST(AttentionKernels, SequencesOfAnyLengthsShareAStep) {
   expect_step_right(cached(1, 17, 1, 32, f32), {{1, 40}, {3, 0}});
 }
 
+TEST(AttentionKernels, PromptsThatLookAhead) {
+  Attention attention = cached(1, 7, 1, 64, f16);
+  attention.looks_ahead = true;
+  for (const std::int64_t window : {0, 23}) {
+    attention.window = window;
+    expect_all_kernels_right(bench::ragged_attention_problem(attention, {{1, 45}, {19, 60}, {37, 11}, {5, 64}}),
+                             bench::cache_rounding_error(attention));
+  }
+}
+
 TEST(AttentionKernels, ManyDecodingSequencesOfUnequalLengths) {
   const Attention usual = cached(1, 7, 1, 64, f16);
   // More sequences than a warp has lanes, and than work-groups run at once.

@@ -77,6 +77,12 @@ TEST_F(WgmmaAttentionKernels, WindowPaddingSinksSoftCapGateAndU8) {
   expect_right(attention, 7, 800);
 }
 
+TEST_F(WgmmaAttentionKernels, PromptsThatLookAhead) {
+  Attention attention = cached(7, 1, 64, f16);
+  attention.looks_ahead = true;
+  expect_right(attention, bench::ragged_attention_problem(attention, {{2, 31}, {21, 120}, {5, 64}}));
+}
+
 TEST_F(WgmmaAttentionKernels, EveryWidthOfHeadOnLongContexts) {
   if (caps_.ptx_emulated) GTEST_SKIP() << "SKIPPED: a CPU takes too long to build these";
   for (const std::int64_t dim : {32, 96, 128, 160, 256}) {

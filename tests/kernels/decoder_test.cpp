@@ -158,6 +158,13 @@ TEST_F(DecoderKernels, RowsOfOneTextMayLieApart) {
 }
 
 // Nothing comes before the attention, so its new rows round to the same codes as the reference's.
+TEST_F(DecoderKernels, LeaveRowsThatLookAheadToTheNodes) {
+  Attention attention = heads_of(2, 1, 32);
+  attention.looks_ahead = true;
+  const bench::Problem problem = plain_layers({{4, 9}}, 1, 128, 128, attention, format_of(u4, 64));
+  EXPECT_THAT(error_of([&] { selection_of(problem); }), HasSubstr("it is not causal"));
+}
+
 TEST_F(DecoderKernels, AU8CacheOfHeadsThatArePartlyRotated) {
   Attention attention = heads_of(2, 1, 96);
   attention.cache_type = u8, attention.rotary_dim = 24, attention.k_epsilon = 1e-6F;

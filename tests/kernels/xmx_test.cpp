@@ -81,6 +81,10 @@ TEST_P(XmxKernels, PromptAttentionMatchesTheReference) {
   windowed.window = 19;
   windowed.page_group = 1;
   expect_right(bench::ragged_attention_problem(windowed, {{1, 50}, {45, 90}, {3, 31}, {17, 0}}), "attention_xmx");
+  Attention pictures{1, 2, 1, 32, 32, {}, f16, 32};
+  pictures.causal = pictures.looks_ahead = true;
+  pictures.window = 19;
+  expect_right(bench::ragged_attention_problem(pictures, {{45, 90}, {3, 31}, {17, 0}}), "attention_xmx");
 }
 
 TEST_P(XmxKernels, TheProbeNoticesABuiltInThatDiffers) {

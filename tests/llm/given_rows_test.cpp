@@ -15,14 +15,18 @@ void move_model(const fs::path& from, const fs::path& folder, const std::string&
 }
 
 /// With all that the families take: positions of four axes, inputs for each layer, and token types that let a
-/// picture's rows see each other.
-fs::path write_multimodal() {
-  const fs::path folder = write_language_model([](LanguageModel& m) {
+/// picture's rows see each other: a row's type is 0, or 100 times its picture's start plus the end.
+fs::path write_multimodal(std::int64_t window = 0) {
+  const fs::path folder = write_language_model([&](LanguageModel& m) {
     const Port factors = m.ir.constant(floats({4, 1, 1}, {0.1, 0.7, 0.4, -0.2}));
     m.positions = m.reduce("ReduceSum", m.op("Multiply", {m.real(m.positions), factors}), {0}, false);
-    const Port types = m.ir.parameter("token_type_ids", i64, "?,?");
-    const Port sees_all = m.unsqueeze(m.op("Equal", {types, m.integer(1)}), {1, 3});
-    const Port mask = m.all_of({m.op("LogicalOr", {m.causal(), sees_all}), m.present});
+    const Port types = m.unsqueeze(m.ir.parameter("token_type_ids", i64, "?,?"), {1, 3});
+    const Port in_picture = m.all_of({m.op("Greater", {types, m.integer(0)}),
+                                      m.op("GreaterEqual", {m.key, m.op("Divide", {types, m.integer(100)})}),
+                                      m.op("Less", {m.key, m.op("FloorMod", {types, m.integer(100)})})});
+    Port seen = m.causal();
+    if (window > 0) seen = m.all_of({seen, m.op("Less", {m.op("Subtract", {m.query, m.key}), m.integer(window)})});
+    const Port mask = m.all_of({m.op("LogicalOr", {seen, in_picture}), m.present});
     const Port rows = m.op("Add", {m.ids, m.ir.parameter("per_layer_inputs", f32, "?,?,16")});
     return m.layer(rows, m.additive(mask), m.ir.constant(Random(2).tensor(f32, {width / 2})));
   });
@@ -77,14 +81,15 @@ struct Prompt {
     next += std::max(height, columns);
     return *this;
   }
+  Prompt& looking(LookAhead where) {
+    embeddings.back().look_ahead = where;
+    return *this;
+  }
   GenerationOptions options() const { return {.max_new_tokens = 4, .logprobs = 0, .embeddings = embeddings}; }
 };
 
-/// Checks an answer against one inference of the language model alone, over the whole text.
-void expect_right(const CompiledModel& alone, Prompt prompt, const std::vector<TokenLogprobs>& answer) {
-  const std::int64_t first = std::ssize(prompt.tokens);
-  ASSERT_EQ(answer.size(), 4);
-  for (const TokenLogprobs& token : answer) prompt.text({token.token});
+/// Of one inference of the language model alone, over the whole text. Rows look ahead from `least` on.
+Floats logits_of(const CompiledModel& alone, Prompt prompt, LookAhead least = LookAhead::everywhere) {
   // All texts are as long, for one set of kernels.
   constexpr std::int64_t length = 64;
   prompt.text(Integers(length - prompt.tokens.size()));
@@ -95,18 +100,33 @@ void expect_right(const CompiledModel& alone, Prompt prompt, const std::vector<T
     for (std::int64_t axis = 0; axis < 4; ++axis) positions.set_integer(axis * length + i, prompt.positions[i][axis]);
   }
   const Tensor rows = own.clone();
-  for (const PromptEmbeddings& given : prompt.embeddings)
+  const Tensor types(i64, {1, length});
+  for (const PromptEmbeddings& given : prompt.embeddings) {
     std::copy_n(given.rows.data<float>(), given.rows.get_size(), rows.data<float>() + given.start * width);
+    const std::int64_t count = given.rows.get_shape()[0];
+    if (given.look_ahead >= least)
+      std::fill_n(types.data<std::int64_t>() + given.start, count, 101 * given.start + count);
+  }
   InferRequest request = alone.create_infer_request();
-  const Floats logits = infer(request, {rows, filled({1, length}, 1, i64), positions, integers({1}, {0}, i32),
-                                        Tensor(i64, {1, length}), own})
-                            .to_floats();
+  return infer(request, {rows, filled({1, length}, 1, i64), positions, integers({1}, {0}, i32), types, own})
+      .to_floats();
+}
+
+double logprob_of(const Floats& logits, std::int64_t row, std::int64_t token) {
+  double sum = 0;
+  for (const double logit : std::span(logits).subspan(row * vocabulary, vocabulary)) sum += std::exp(logit);
+  return logits[row * vocabulary + token] - std::log(sum);
+}
+
+void expect_right(const CompiledModel& alone, Prompt prompt, const std::vector<TokenLogprobs>& answer) {
+  const std::int64_t last = std::ssize(prompt.tokens) - 1;
+  ASSERT_EQ(answer.size(), 4);
+  for (const TokenLogprobs& token : answer) prompt.text({token.token});
+  const Floats logits = logits_of(alone, prompt);
   for (std::int64_t i = 0; i < 4; ++i) {
-    const auto row = std::span(logits).subspan((first + i - 1) * vocabulary, vocabulary);
-    double sum = 0;
-    for (const double logit : row) sum += std::exp(logit);
+    const auto row = std::span(logits).subspan((last + i) * vocabulary, vocabulary);
     EXPECT_EQ(answer[i].token, std::ranges::max_element(row) - row.begin());
-    EXPECT_NEAR(answer[i].logprob, row[answer[i].token] - std::log(sum), 1e-4);
+    EXPECT_NEAR(answer[i].logprob, logprob_of(logits, last + i, answer[i].token), 1e-4);
   }
 }
 
@@ -150,6 +170,9 @@ TEST(GivenRows, ReachTheModelInSharedStepsAndTellCachedPagesApart) {
   nearly.embeddings[0].rows.data<float>()[40 * width - 1] += 1e-6F;
   EXPECT_THAT(cached_tokens({with(1).text({6}), with(2), text, nearly, with(1, 8, 5)}), ElementsAre(45, 44, 44, 3, 3));
 
+  EXPECT_THAT(cached_tokens({Prompt().text({1, 2, 3}).picture(1, 5, 8).looking(LookAhead::everywhere).text({4, 5})}),
+              ElementsAre(3));
+
   Generator generator(model);
   for (const auto& [seed, reused] : {std::pair{1, 0}, {1, 44}, {2, 3}}) {
     GenerationOptions options = with(seed).options();
@@ -158,6 +181,33 @@ TEST(GivenRows, ReachTheModelInSharedStepsAndTellCachedPagesApart) {
     expect_right(alone, with(seed), answer.logprobs);
     EXPECT_EQ(answer.reused_tokens, reused);
     EXPECT_EQ(Integers(generator.context().begin(), generator.context().begin() + 45), with(seed).tokens);
+  }
+}
+
+TEST(GivenRows, LookAheadInTheLayersThatTheyName) {
+  using enum LookAhead;
+  const std::vector prompts{
+      Prompt().text({1, 2, 3}).picture(1, 4, 5).looking(everywhere).text({4}),
+      Prompt().picture(2, 2, 3).looking(in_windows).picture(3, 3, 3).looking(everywhere).picture(4, 2, 2).text({5, 6}),
+      Prompt().text(Integers(30, 9)).picture(5, 2, 2).looking(in_windows).text({8})};
+  for (const std::int64_t window : {0, 12}) {
+    const fs::path folder = write_multimodal(window);
+    const CompiledModel alone = Core().compile_model(folder / "openvino_language_model.xml", "", exact());
+    Engine engine(Core().compile_model(folder, "", exact()), {.step_rows = 8});
+    for (const Prompt& prompt : prompts)
+      engine.add(prompt.tokens, {.max_new_tokens = 1, .prompt_logprobs = 0, .embeddings = prompt.embeddings});
+    std::size_t answers = 0;
+    while (!engine.idle()) {
+      for (const EngineEvent& event : engine.step()) {
+        const Prompt& prompt = prompts.at(event.request - 1);
+        const Floats logits = logits_of(alone, prompt, window > 0 ? in_windows : everywhere);
+        ASSERT_EQ(event.prompt_logprobs.size(), prompt.tokens.size() - 1);
+        for (std::int64_t row = 0; const TokenLogprobs& score : event.prompt_logprobs)
+          EXPECT_NEAR(score.logprob, logprob_of(logits, row++, score.token), 1e-4) << window << " " << event.request;
+        ++answers;
+      }
+    }
+    EXPECT_EQ(answers, prompts.size());
   }
 }
 
@@ -183,7 +233,12 @@ TEST(GivenRows, AreChecked) {
   EXPECT_THAT(refusal({{0, filled({2, width}, NAN)}}), HasSubstr("NaN"));
   EXPECT_THAT(refusal({{0, rows, Tensor(i64, {2, 2})}}), HasSubstr("integers [3, 2]"));
   EXPECT_THAT(refusal({{0, rows, filled({3, 2}, -1, i64)}}), HasSubstr("not -1"));
+  EXPECT_THAT(refusal({{3, rows, {}, LookAhead::everywhere}}), HasSubstr("a token must follow"));
   EXPECT_TRUE(engine.idle());
+  Options unfused = exact();
+  unfused.fusion = false;
+  engine = Engine(Core().compile_model(folder, "", unfused));
+  EXPECT_THAT(refusal({{0, rows, {}, LookAhead::everywhere}}), HasSubstr("whose requests share steps"));
   engine = Engine(Core().compile_model(write_language_model([](LanguageModel& m) { return m.layer(m.embedded); })));
   EXPECT_THAT(refusal({{0, rows}}), HasSubstr("the model takes no embeddings"));
 

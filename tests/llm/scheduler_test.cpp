@@ -56,6 +56,10 @@ class FakeDevice : public llm::PageStore {
           wrong_keys += slot != keys[i] ? 1 : 0;
         }
       }
+      for (const PromptEmbeddings& given : sequence.options.embeddings) {
+        for (const std::int64_t edge : {entry.past, entry.past + entry.rows})
+          EXPECT_FALSE(given.start < edge && edge < llm::end_of(given)) << "a step parts rows that look ahead";
+      }
       for (std::int64_t left = entry.draw_count() - 1; left >= 0; --left)
         drawn.push_back(token_after({text.begin(), text.end() - left}, sequence.regime));
     }
@@ -89,8 +93,9 @@ struct Rig {
     return rules;
   }
 
-  RequestId add(const Integers& prompt, std::int64_t new_tokens) {
-    scheduler.add(std::make_shared<llm::Sequence>(llm::Sequence{++last_id, {new_tokens}, prompt}));
+  RequestId add(const Integers& prompt, std::int64_t new_tokens, const std::vector<PromptEmbeddings>& embeddings = {}) {
+    const GenerationOptions options{.max_new_tokens = new_tokens, .embeddings = embeddings};
+    scheduler.add(std::make_shared<llm::Sequence>(llm::Sequence{++last_id, options, prompt}));
     answers[last_id];
     return last_id;
   }
@@ -226,6 +231,43 @@ TEST(Scheduler, RandomArrivalsAndCancellationsInTinyPoolsLoseNothing) {
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(cached, 10000);
   EXPECT_GT(drafted, 5000);
+}
+
+PromptEmbeddings looking_ahead(std::int64_t start, std::int64_t count) {
+  return {start, Tensor(f32, {count, 1}), {}, LookAhead::everywhere};
+}
+
+TEST(Scheduler, RowsThatLookAheadShareAStepUnderAnyBudget) {
+  std::int64_t preemptions = 0;
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    Random random(seed);
+    Rig rig({0, 40}, random.integer(6, 12), {random.integer(1, 70), random.integer(1, 6)});
+    std::map<RequestId, Integers> prompts;
+    for (int round = 0; round < 12; ++round) {
+      const Integers prompt = start_of(text(99, 1), random.integer(0, 99), text(random.integer(2, 50), round));
+      std::vector<PromptEmbeddings> pictures;
+      for (std::int64_t start = random.integer(0, 50), count = 0;
+           start + (count = random.integer(1, 40)) < std::ssize(prompt); start += count + random.integer(0, 9))
+        pictures.push_back(looking_ahead(start, count));
+      prompts[rig.add(prompt, 20, pictures)] = prompt;
+      rig.step();
+    }
+    rig.finish();
+    for (const auto& [id, prompt] : prompts) ASSERT_EQ(rig.answers.at(id).tokens, rig.expected(prompt, 20));
+    preemptions += rig.statistics().preemptions;
+  }
+  EXPECT_GT(preemptions, 10);
+}
+
+TEST(Scheduler, RowsThatLookAheadFailIfTheyDoNotFitTogether) {
+  Rig rig({100}, 5, {16, 4});
+  const RequestId plain = rig.add(text(300, 1), 1);
+  rig.finish();
+  const RequestId picture = rig.add(text(300, 2), 1, {looking_ahead(150, 100)});
+  rig.finish();
+  EXPECT_EQ(rig.answers.at(plain).end, End::length);
+  EXPECT_EQ(rig.answers.at(picture).end, End::failed);
 }
 
 TEST(Scheduler, APromptReusesExactlyTheStartThatItShares) {

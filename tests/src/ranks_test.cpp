@@ -102,7 +102,7 @@ TEST(RankMessages, KeepRequestsAndEvents) {
   StepOrder order{.engine = 3, .living = {1, 3}, .options = {.step_rows = 7, .draft = {.lookup = true, .tokens = 2}}};
   GenerationOptions options{.stop_tokens = {4}, .temperature = 0.7F, .seed = ~0ULL, .logprobs = 0};
   options.logit_bias = {{5, -INFINITY}, {6, 0.1F}};
-  options.embeddings = {{1, floats({1, 2}, {3, 4})}};
+  options.embeddings = {{1, floats({1, 2}, {3, 4}), {}, LookAhead::in_windows}};
   order.added = {{9, {1, 1LL << 40}, options, {0xffffffff, 1}}};
   const auto sent = from_message<StepOrder>(to_message(order));
   EXPECT_EQ(to_message(sent), to_message(order));
@@ -113,6 +113,7 @@ TEST(RankMessages, KeepRequestsAndEvents) {
             std::tie(options.temperature, options.seed, options.logit_bias, options.logprobs, options.prompt_logprobs));
   EXPECT_THAT(got.embeddings.at(0).rows.to_floats(), ElementsAre(3, 4));
   EXPECT_FALSE(got.embeddings[0].positions);
+  EXPECT_EQ(got.embeddings[0].look_ahead, LookAhead::in_windows);
 
   StepReply reply{.statistics = {.steps = 11}};
   reply.events = {{.request = 9, .token = 0, .logprobs = TokenLogprobs{0, -1.5F, {{2, -0.25F}}}},

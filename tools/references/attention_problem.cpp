@@ -177,7 +177,10 @@ Problem attention_problem(Attention attention, std::int64_t past, double magnitu
 
 Problem ragged_attention_problem(Attention attention, const std::vector<std::pair<int, std::int64_t>>& given) {
   std::vector<graph::Step::Sequence> sequences;
-  for (const auto& [rows, past] : given) sequences.push_back({0, rows, past});
+  for (int prompts = 0; const auto& [rows, past] : given) {
+    sequences.push_back({0, rows, past});
+    if (attention.looks_ahead && rows > 1) sequences.back().look_ahead = static_cast<LookAhead>(++prompts % 3);
+  }
   attention.decoding = std::ranges::count(sequences, 1, &graph::Step::Sequence::rows) + 1;
   const bool has_prompts = attention.decoding <= std::ssize(sequences);
   sequences.insert(sequences.begin() + attention.decoding - 1, {0, has_prompts ? 0 : 1, -1});

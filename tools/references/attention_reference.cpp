@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "nibble/generator.hpp"
 
 namespace nibble::bench {
 namespace {
@@ -38,8 +39,11 @@ std::int64_t AttentionReference::word(std::int64_t index) const {
 AttentionReference::Sequence AttentionReference::sequence_of(std::int64_t row) const {
   if (!a_.cache_type) return {row - row % a_.geometry.queries, 0, a_.geometry.keys, 0, 0};
   for (std::int64_t at = 8; at <= 8 * word(0); at += 8) {
-    if (row >= word(at) && row < word(at) + word(at + 1))
-      return {word(at), word(at + 3), word(at + 4), word(at + 5) + a_.page_group * word(at + 6), word(at + 7)};
+    if (row < word(at) || row >= word(at) + word(at + 1)) continue;
+    Sequence found{word(at), word(at + 3), word(at + 4), word(at + 5) + a_.page_group * word(at + 6), word(at + 7)};
+    const auto where = static_cast<LookAhead>(a_.looks_ahead ? word(word(4) + at / 8 - 1) : 0);
+    found.looks_ahead = where == LookAhead::everywhere || (where == LookAhead::in_windows && a_.window > 0);
+    return found;
   }
   fail("row {} is in no sequence of the step", row);
 }
@@ -98,7 +102,8 @@ Vector AttentionReference::output(std::int64_t row, std::int64_t head) const {
   for (std::int64_t key = 0; key < sequence.keys; ++key) {
     const double entry =
         a_.mask_type ? at(mask_input, offset(g.mask, row / g.queries, head, row % g.queries) + key) : 0;
-    if ((a_.causal && key > position) || (a_.window > 0 && position - key >= a_.window) ||
+    const bool out_of_sight = (a_.causal && key > position) || (a_.window > 0 && position - key >= a_.window);
+    if ((out_of_sight && !(sequence.looks_ahead && key >= sequence.past)) ||
         (a_.mask_type == DataType::boolean && entry == 0) ||
         (sequence.padding_at != 0 && (word(sequence.padding_at + key / 32) >> key % 32 & 1) != 0)) {
       continue;

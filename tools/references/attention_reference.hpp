@@ -20,6 +20,7 @@ class AttentionReference {
   /// The sequence that a row belongs to.
   struct Sequence {
     std::int64_t first_row, past, keys, table_at, padding_at;
+    bool looks_ahead = false;
   };
 
   double at(selector::Attention::Input input, std::int64_t index) const {

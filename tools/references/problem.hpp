@@ -58,7 +58,8 @@ Problem expert_problem(const selector::ExpertProduct& product);
 Problem attention_problem(selector::Attention attention, std::int64_t past, double magnitude = 1,
                           std::uint64_t seed = 11);
 /// A step as an engine makes it, of sequences with so many new rows after so many in the cache. Those of one row come
-/// first. It also has rows that belong to none of them.
+/// first. It also has rows that belong to none of them. With `looks_ahead`, the others do so in turn in windows,
+/// everywhere and never.
 Problem ragged_attention_problem(selector::Attention attention,
                                  const std::vector<std::pair<int, std::int64_t>>& sequences);
 /// An f16 or u8 cache rounds the new rows whichever kernel reads them, which then stands in for the kernel's tolerance.

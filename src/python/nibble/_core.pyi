@@ -6,6 +6,10 @@ from numpy.typing import ArrayLike, NDArray
 
 version: str
 
+_Embeddings = (
+    tuple[int, ArrayLike] | tuple[int, ArrayLike, ArrayLike | None] | tuple[int, ArrayLike, ArrayLike | None, str]
+)
+
 class Error(RuntimeError): ...
 class OutOfMemory(Error): ...
 class Cancelled(Error): ...
@@ -123,7 +127,7 @@ class Generator:
         min_new_tokens: int = 0,
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
-        embeddings: Sequence[tuple[int, ArrayLike] | tuple[int, ArrayLike, ArrayLike | None]] = (),
+        embeddings: Sequence[_Embeddings] = (),
         on_token: Callable[[int], bool | None] | None = None,
     ) -> Generation:
         """`on_token` gets each token as it arrives, and returns False to stop."""
@@ -193,7 +197,7 @@ class Engine:
         min_new_tokens: int = 0,
         logprobs: int | None = None,
         prompt_logprobs: int | None = None,
-        embeddings: Sequence[tuple[int, ArrayLike] | tuple[int, ArrayLike, ArrayLike | None]] = (),
+        embeddings: Sequence[_Embeddings] = (),
         allowed: bytes | None = None,
     ) -> int:
         """Returns the request's number. A prompt beyond `kv_cache_tokens` raises OutOfMemory.

@@ -205,12 +205,17 @@ class CompiledModel:
         )
 
 
+LookAhead = Literal["never", "in_windows", "everywhere"]
+"""The layers in which each of a picture's rows sees all the others."""
+
+
 class PromptEmbeddings(NamedTuple):
     """Rows [count, width] that the model reads for the prompt's tokens from `start` on. See nibble/generator.hpp."""
 
     start: int
     rows: ArrayLike
     positions: ArrayLike | None = None
+    look_ahead: LookAhead = "never"
 
 
 Draft = Literal["none", "lookup"] | CompiledModel
