@@ -181,7 +181,7 @@ def test_the_command(export, processor, run_llm, tmp_path, scripted):
         (path := tmp_path / f"{colour} one.jpg").write_bytes(saved(colour, "JPEG"))
         status, out, err = run_llm("generate", export, "--image", path, "Hi", "--max-new-tokens", 1)
         assert (status, out) == (0, f"{word}\n") and f"Looking at {path}" in err
-    gemma = write_export(tmp_path / "gemma", config={"model_type": "gemma3"})
+    llava = write_export(tmp_path / "llava", config={"model_type": "llava"})
     for arguments, cause in [
         ([export, "--image", tmp_path / "none.png"], "none.png: No such file"),
         ([export, "--image", export / "config.json"], "config.json: it is in none of the formats"),
@@ -189,7 +189,7 @@ def test_the_command(export, processor, run_llm, tmp_path, scripted):
         ([export, "--image", path, "--max-image-pixels", 127], "--max-image-pixels"),
         ([export, "--image", path, "--raw"], "--raw"),
         ([scripted(), "--image", path], "reads text alone"),
-        ([gemma, "--image", path], "this is gemma3"),
+        ([llava, "--image", path], "this is llava"),
     ]:
         status, out, err = run_llm("generate", *arguments, "-p", "Hi")
         assert (status, out) == (1, "") and cause in err
@@ -235,6 +235,11 @@ def test_embeddings_from_python(export):
     generator = nibble.Core().compile_model(export).create_generator()
     rows = np.eye(265)[[70]]
     assert generator.generate([9, 9], max_new_tokens=1, embeddings=[(1, rows)]).tokens == [70]
-    for given, cause in ((0, rows[:, :9]), "rows, 265"), ((rows, 0), "a tuple of the first token"):
+    for given, cause in [
+        ((0, rows[:, :9]), "rows, 265"),
+        ((rows, 0), "a tuple of the first token"),
+        ((0, rows, None, True), "'everywhere', not 'True'"),
+        (nibble.PromptEmbeddings(0, rows, look_ahead="in_windows"), "whose requests share steps"),
+    ]:
         with pytest.raises(nibble.Error, match=cause):
             generator.generate([9, 9], embeddings=[given])

@@ -64,11 +64,10 @@ class Vision:
                 f"pictures work with the model types {', '.join(FAMILIES)}, and this is {family}. "
                 "nibble.optimum may run it with pictures"
             )
-        self.options, self._context = options, context
+        self.options, self._context, self._vocabulary = options, context, vocabulary
         self.progress: Callable[[str, int, int], None] = lambda *_: None
         processor = vision_models.load_processor(folder)
         try:
-            self._place = config["image_token_id"]
             self._model = FAMILIES[family](
                 Parts(config, vocabulary, processor, lambda name: compile(folder / f"openvino_{name}_model.xml"))
             )
@@ -80,7 +79,7 @@ class Vision:
 
     def show(self, prompt: list[int], pictures: Sequence[Picture]) -> tuple[list[int], list[PromptEmbeddings]]:
         """`prompt` has the one token for each picture that the chat template writes."""
-        if (places := prompt.count(self._place)) != len(pictures):
+        if (places := prompt.count(self._model.mark)) != len(pictures):
             raise Error(f"the chat template has made {places} places for pictures, and there are {len(pictures)}")
         if (size := sum(len(picture.data) for picture in pictures)) > self.options.most_bytes:
             raise Error(
@@ -88,18 +87,28 @@ class Vision:
             )
         tokens: list[int] = []
         embeddings: list[PromptEmbeddings] = []
-        waiting = iter(pictures)
-        for index, token in enumerate(prompt):
-            if token != self._place:
-                tokens.append(token)
-                continue
-            seen = self._see(next(waiting), len(tokens) + len(prompt) - index - 1)
-            blocks = iter(seen.blocks)
+        done = 0
+        for picture in pictures:
+            index = prompt.index(self._model.mark, done)
+            self._extend(tokens, prompt[done:index])
+            done = index + 1
+            seen = self._see(picture, len(tokens) + len(prompt) - done)
+            self._extend(tokens, seen.tokens)
+            start, blocks = len(tokens) - len(seen.tokens), iter(seen.blocks)
             for kind, run in itertools.groupby(seen.tokens):
-                if kind == self._place:
-                    embeddings.append(PromptEmbeddings(len(tokens), *next(blocks)))
-                tokens += run
+                if kind == self._model.place:
+                    embeddings.append(PromptEmbeddings(start, *next(blocks), self._model.look_ahead))
+                start += len(list(run))
+        self._extend(tokens, prompt[done:])
         return tokens, embeddings
+
+    def _extend(self, tokens: list[int], more: list[int]) -> None:
+        """Line breaks that meet get the tokens that they would have in one text."""
+        meeting = [self._vocabulary.tokenizer.library.decode([token], False) for token in tokens[-1:] + more[:1]]
+        if len(meeting) == 2 and all(set(text) == {"\n"} for text in meeting):
+            tokens[-1:] = self._vocabulary.encode("".join(meeting), add_special_tokens=False) + more[1:]
+        else:
+            tokens += more
 
     def _see(self, picture: Picture, other_tokens: int) -> _Seen:
         small = (self.options.detail if picture.detail == "auto" else picture.detail) == "low"
@@ -116,7 +125,7 @@ class Vision:
         for compute in prepared.blocks:
             seen.blocks.append(compute())
             self.progress(stage, len(seen.blocks), len(prepared.blocks))
-        runs = [len(list(run)) for kind, run in itertools.groupby(seen.tokens) if kind == self._place]
+        runs = [len(list(run)) for kind, run in itertools.groupby(seen.tokens) if kind == self._model.place]
         if runs != (rows := [len(rows) for rows, _ in seen.blocks]):
             raise Error(
                 f"the model's files disagree: {picture.name} takes {sum(runs)} tokens and gives {sum(rows)} rows"

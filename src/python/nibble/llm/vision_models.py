@@ -3,17 +3,19 @@
 import itertools
 import math
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nibble import CompiledModel, Error
 from nibble.llm.text import Vocabulary
+from nibble.runtime import LookAhead
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,7 +44,16 @@ class Prepared:
     """Each runs the vision model."""
 
 
-class VisionModel(Protocol):
+class VisionModel(ABC):
+    def __init__(self, parts: Parts, place: int) -> None:
+        self._parts = parts
+        self.place = place
+        """The token that each of a picture's rows stands in for."""
+        self.mark = place
+        """The token that the chat template writes for a picture."""
+        self.look_ahead: LookAhead = "never"
+
+    @abstractmethod
     def prepare(self, picture: "Image", small: bool) -> Prepared: ...
 
 
@@ -66,14 +77,15 @@ def load_processor(folder: Path) -> Callable[..., Mapping[str, Any]]:
     )
 
 
-class Idefics3:
+class Idefics3(VisionModel):
     """SmolVLM sees a picture as a grid of square tiles, and once more as a whole in one."""
 
     def __init__(self, parts: Parts) -> None:
-        self._parts, vision = parts, parts.config["vision_config"]
+        super().__init__(parts, parts.config["image_token_id"])
+        vision = parts.config["vision_config"]
         self._patch = vision["patch_size"]
         self._side = vision["image_size"] // self._patch
-        self._place = parts.vocabulary.tokenizer.library.id_to_token(parts.config["image_token_id"])
+        self._word = parts.vocabulary.tokenizer.library.id_to_token(self.place)
         self._rows = self._side**2 // parts.config["scale_factor"] ** 2
         self._model = parts.compile("vision_embeddings")
 
@@ -81,7 +93,7 @@ class Idefics3:
         options = {"do_image_splitting": False} if small else {}
         processed = self._parts.processor(picture, return_row_col_info=True, **options)
         rows, columns = (int(processed[name][0][0]) for name in ("rows", "cols"))
-        edge, tile = "<fake_token_around_image>", self._place * self._rows
+        edge, tile = "<fake_token_around_image>", self._word * self._rows
         lines = ["".join(f"{edge}<row_{y + 1}_col_{x + 1}>{tile}" for x in range(columns)) for y in range(rows)]
         text = "\n".join([*lines, "", ""] if lines else []) + f"{edge}<global-img>{tile}{edge}"
         tokens = self._parts.vocabulary.encode(text, add_special_tokens=False)
@@ -100,14 +112,15 @@ class Idefics3:
         return rows.reshape(-1, rows.shape[-1]), None
 
 
-class Qwen35:
+class Qwen35(VisionModel):
     """Qwen3.5 sees a picture in its own shape, as patches of which each square of four becomes a token."""
 
     # All patches attend to each other, and the processor would allow 65,536 of them.
     MOST_TOKENS, FEW_TOKENS = 2048, 256
 
     def __init__(self, parts: Parts) -> None:
-        self._parts, vision = parts, parts.config["vision_config"]
+        super().__init__(parts, parts.config["image_token_id"])
+        vision = parts.config["vision_config"]
         self._merge, self._patch = vision["spatial_merge_size"], vision["patch_size"]
         self._side = math.isqrt(vision["num_position_embeddings"])
         turning = vision["hidden_size"] // vision["num_heads"] // 2
@@ -123,7 +136,7 @@ class Qwen35:
             picture = picture.resize((max(int(picture.width / shrink), 1), max(int(picture.height / shrink), 1)))
         processed = self._parts.processor(picture)
         _, height, width = map(int, processed["image_grid_thw"][0])
-        tokens = [self._parts.config["image_token_id"]] * (height * width // self._merge**2)
+        tokens = [self.place] * (height * width // self._merge**2)
         return Prepared(tokens, [partial(self._embed, processed["pixel_values"], height, width)])
 
     def _embed(self, patches: Array, height: int, width: int) -> Block:
@@ -150,7 +163,44 @@ class Qwen35:
         return np.asarray(sum(self._places[i * self._side + j] * (a * b)[:, None] for (i, a), (j, b) in corners))
 
 
+class Gemma3(VisionModel):
+    """Gemma 3 sees a picture as one square, between empty lines."""
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts, parts.config["image_token_index"])
+        self.mark, self.look_ahead = parts.config["boi_token_index"], "everywhere"
+        gap = parts.vocabulary.encode("\n\n", add_special_tokens=False)
+        places = [self.place] * parts.config["mm_tokens_per_image"]
+        self._tokens = [*gap, self.mark, *places, parts.config["eoi_token_index"], *gap]
+        self._model = parts.compile("vision_embeddings")
+
+    def prepare(self, picture: "Image", small: bool) -> Prepared:
+        pixels = self._parts.processor(picture, do_pan_and_scan=False)["pixel_values"]
+        return Prepared(self._tokens, [lambda: (self._model(pixels)[0][0], None)])
+
+
+class Gemma4(VisionModel):
+    """Gemma 4 sees a picture in its own shape, scaled to a budget of tokens."""
+
+    FEW_TOKENS = 70
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts, parts.config["image_token_id"])
+        if parts.config["text_config"].get("use_bidirectional_attention") == "vision":
+            self.look_ahead = "in_windows"
+        self._opening, self._closing = parts.config["boi_token_id"], parts.config["eoi_token_id"]
+        self._model = parts.compile("vision_embeddings")
+
+    def prepare(self, picture: "Image", small: bool) -> Prepared:
+        processed = self._parts.processor(picture, **({"max_soft_tokens": self.FEW_TOKENS} if small else {}))
+        places = [self.place] * int(processed["num_soft_tokens_per_image"][0])
+        inputs = {name: processed[name] for name in ("pixel_values", "image_position_ids")}
+        return Prepared([self._opening, *places, self._closing], [lambda: (self._model(inputs)[0], None)])
+
+
 FAMILIES: dict[str, Callable[[Parts], VisionModel]] = {
+    "gemma3": Gemma3,
+    "gemma4": Gemma4,
     "idefics3": Idefics3,
     "smolvlm": Idefics3,
     "qwen3_5": Qwen35,
