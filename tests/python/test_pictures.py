@@ -155,9 +155,9 @@ def test_pictures_take_their_places_in_a_prompt(export, processor):
         f"<|start|>user:a{EDGE}<row_1_col_1>{tile}{EDGE}<row_1_col_2>{tile}\n\n{whole}<image>{whole}"
         "<|end|><|start|>assistant:"
     )
-    covered = [index for start, rows, _ in embeddings for index in range(start, start + len(rows))]
+    covered = [index for start, rows, *_ in embeddings for index in range(start, start + len(rows))]
     assert covered == [index for index, token in enumerate(tokens) if token == CONFIG["image_token_id"]]
-    assert [vocabulary.decode([int(rows[0].argmax())]) for _, rows, _ in embeddings] == ["alpha"] * 3 + ["gamma"]
+    assert [vocabulary.decode([int(rows[0].argmax())]) for _, rows, *_ in embeddings] == ["alpha"] * 3 + ["gamma"]
 
 
 def test_a_picture_is_computed_once_and_not_at_all_without_room(export, processor, monkeypatch):
