@@ -98,18 +98,17 @@ INLINE void share_slots(constant AttentionKind* kind, global const int* step, lo
 INLINE int slot_count(local const RowKeys* rows) { return rows[ROWS - 1].first_slot + rows[ROWS - 1].splits; }
 
 typedef struct {
-  Head head;
   int row, slot, first_key, end_key;
 } KeyJob;
 
-// For a whole warp.
-INLINE KeyJob key_job(Stage stage, global const int* step, local const RowKeys* rows, int number) {
+// For a whole warp. The head is no part of the job, since NVIDIA's compiler keeps a struct of that size in memory.
+INLINE KeyJob key_job(Stage stage, global const int* step, local const RowKeys* rows, int number, Head* h) {
   const int slot = number / KV_HEADS;
   int row = 0;
   UNROLL
   for (int other = 1; other < ROWS; ++other) row += rows[other].first_slot <= slot;
-  Head h = head_of_row(attention_kinds + kind_of(stage), step, rows[row].sequence);
-  h.kv_head = number % KV_HEADS, h.k = buffer_of(stage, K_CACHE_INPUT), h.v = buffer_of(stage, V_CACHE_INPUT);
-  const int first = first_tile(&h, 0) + (slot - rows[row].first_slot) * rows[row].share;
-  return (KeyJob){h, row, slot, first, min(first + rows[row].share, end_key(&h, 0))};
+  *h = head_of_row(attention_kinds + kind_of(stage), step, rows[row].sequence);
+  h->kv_head = number % KV_HEADS, h->k = buffer_of(stage, K_CACHE_INPUT), h->v = buffer_of(stage, V_CACHE_INPUT);
+  const int first = first_tile(h, 0) + (slot - rows[row].first_slot) * rows[row].share;
+  return (KeyJob){row, slot, first, min(first + rows[row].share, end_key(h, 0))};
 }

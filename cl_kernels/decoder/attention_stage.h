@@ -43,8 +43,8 @@ INLINE void send_split(global const float* sinks, int kv_head, int row, int slot
 
 INLINE void attend(Stage stage, global const int* step, local const RowKeys* rows, int number,
                    local SplitMemory* memory) {
-  const KeyJob job = key_job(stage, step, rows, number);
-  const Head h = job.head;
+  Head h;
+  const KeyJob job = key_job(stage, step, rows, number, &h);
   Walk walk;
   walk.group_row = walk.warp_row = 0;
   walk.first = job.first_key + 16 * subgroup_index(), walk.end = job.end_key;

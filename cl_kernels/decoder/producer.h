@@ -69,11 +69,11 @@ INLINE void prefetch_keys(Stage stage, Residents place, global const int* step, 
   global const float* sinks = buffer_of(stage, SINKS_INPUT);
   if (place.rank == 0) prefetch_vector(q_gamma, D), prefetch_vector(k_gamma, D), prefetch_vector(sinks, HEADS);
   if (!BULK_COPIES || place.rank >= KV_HEADS * slot_count(rows)) return;
-  const KeyJob job = key_job(stage, step, rows, place.rank);
+  Head h;
+  const KeyJob job = key_job(stage, step, rows, place.rank, &h);
   const int key = job.first_key + subgroup_lane() / 2 * 16;
   if (key >= min(job.end_key, job.first_key + TILE_STRIDE)) return;
-  const Head* h = &job.head;
-  const KvRow first = kv_row(subgroup_lane() % 2 ? h->v : h->k, D, page_at(h->pages, key), key, h->kv_head);
+  const KvRow first = kv_row(subgroup_lane() % 2 ? h.v : h.k, D, page_at(h.pages, key), key, h.kv_head);
   prefetch_bulk(first.elements, 16 * D * KV_BYTES), prefetch_bulk(first.scale, 16 * sizeof(float));
 }
 
