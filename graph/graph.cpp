@@ -162,6 +162,7 @@ void Graph::tidy() {
   for (const auto& node : nodes_) node->computed = false;
   for (Node* root : roots) root->computed = true;
   for (const Port& port : inputs) roots.push_back(port.node);
+  roots.insert(roots.begin(), early.begin(), early.end());
 
   // Depth first, with a stack of its own: models are deeper than the call stack.
   std::vector<std::unique_ptr<Node>> ordered;

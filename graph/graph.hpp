@@ -103,6 +103,8 @@ class Graph {
   std::vector<Variable> variables;
   /// Nodes that must run though no output depends on them.
   std::vector<Node*> sinks;
+  /// Nodes that run before all that they do not depend on. Something else must need them.
+  std::vector<Node*> early;
   /// A scalar parameter that no caller sees: the first position to compute logits for. Null if there is none.
   Node* first_position = nullptr;
   StepRules step_rules;

@@ -108,6 +108,9 @@ struct Launch {
   std::int64_t group_size;
   std::array<std::int64_t, 3> groups{1, 1, 1};
   std::vector<Arg> args;
+  /// It only stores its `Arg::addresses` for a later launch, which has those inputs that are no constants as arguments.
+  /// So it can be queued before they have come from another device.
+  bool passes_addresses_on = false;
 };
 
 struct LibraryWork;

@@ -1,5 +1,6 @@
 // Fills a language model's input_ids and position_ids. `words` has a token and a position for each row; a negative
 // token is the complement of a slot in `drawn`, where the last step's sampler has left it. A work-item takes one row.
+// Either output may be null.
 // Constants: TOKEN_TYPE, POSITION_TYPE.
 #include "common.h"
 
@@ -9,6 +10,6 @@ KERNEL step_inputs(global const int* words, global const int* drawn, global STOR
   if (row >= rows) return;
   const int token = words[rows_at + 2 * row];
   // A draw that failed has no token, and its sequence ends as soon as the host sees that.
-  tokens[row] = token >= 0 ? token : max(drawn[~token], 0);
-  positions[row] = words[rows_at + 2 * row + 1];
+  if (tokens) tokens[row] = token >= 0 ? token : max(drawn[~token], 0);
+  if (positions) positions[row] = words[rows_at + 2 * row + 1];
 }

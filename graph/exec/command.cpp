@@ -12,6 +12,11 @@ void Command::enqueue(ocl::Queue& queue, ocl::Event* event) {
   if (event != nullptr) *event = queue.marker_since(start);
 }
 
+bool Command::touches(const ocl::Buffer& buffer) const {
+  const auto* kernel = std::get_if<ocl::Stream::Bound>(&item_);
+  return kernel == nullptr || kernel->touches(buffer);
+}
+
 Command Launcher::bind(const selector::Item& item, const ocl::Bindings& bindings) {
   const auto buffer = [&](const selector::Arg& arg) { return stream_.buffer_for(arg, bindings); };
   if (const auto* launch = std::get_if<selector::Launch>(&item)) return Command(stream_.bind(*launch, bindings));

@@ -12,6 +12,8 @@ class Command {
  public:
   /// `event` gets the device's times, if the queue is profiling.
   void enqueue(ocl::Queue& queue, ocl::Event* event = nullptr);
+  /// Whether it may read or write the buffer.
+  bool touches(const ocl::Buffer& buffer) const;
 
  private:
   friend class Launcher;

@@ -21,8 +21,6 @@ std::size_t recordings_bytes(const Program& program) {
   return static_cast<std::size_t>(least / recordings_share);
 }
 
-bool is_transfer(const Task& task) { return task.node->primitive->needs().source == Source::other_part; }
-
 }  // namespace
 
 Network::Shared::Shared(const ocl::Runtimes& runtimes, const KvPool* pages) {
@@ -68,6 +66,7 @@ Signature Network::signature() const {
 
 void Network::enqueue(KvContext context) {
   context_ = std::move(context);
+  crossings_.begin(context_.late_input, context_.overlaps);
   Signature key = signature();
   last_ = nullptr;
   try {
@@ -162,35 +161,15 @@ void Network::run(Recording& recording, std::size_t first) {
   }
   if (recording.appended && context_.prepare)
     std::exchange(context_.prepare, {})(recording.appended->first, recording.appended->second);
-  std::vector<const Task*> unsent;
-  for (auto task = tasks.begin(); task != tasks.end() && program_->parts() > 1; ++task) {
-    if (is_transfer(*task)) unsent.push_back(&*task);
+  const bool is_cut = program_->parts() > 1;
+  for (auto task = tasks.begin(); task != tasks.end() && is_cut; ++task) {
+    if (is_transfer(*task)) crossings_.announce(*task);
   }
-  std::ranges::sort(unsent, std::greater(), [](const Task* task) { return task->node->inputs[0]->index; });
   for (Task& task : tasks) {
-    if (!unsent.empty()) send_made(unsent, task);
+    if (is_cut) crossings_.send_made(task);
     run(task);
   }
-}
-
-/// Sends the tensors that are made before `next`, which lie at the end of `unsent`. Unless a transfer is next, their
-/// device has more to do, and should not stop for a copy.
-void Network::send_made(std::vector<const Task*>& unsent, const Task& next) {
-  std::map<std::size_t, ocl::Event> made;
-  for (; !unsent.empty() && unsent.back()->node->inputs[0]->index < next.node->index; unsent.pop_back()) {
-    const Task& transfer = *unsent.back();
-    const Value from = transfer.node->inputs[0];
-    ocl::Stream& sender = stream(from->part);
-    const std::size_t bytes = byte_size(from.type(), transfer.shape);
-    ocl::Crossing& crossing = crossings_[transfer.node->index];
-    if (is_transfer(next) || context_.overlaps || !sender.runtime().caps().gpu) {
-      crossing.send(sender, *transfer.inputs[0], bytes);
-      continue;
-    }
-    ocl::Event& marker = made[from->part];
-    if (!marker) marker = sender.queue().marker();
-    crossing.leave(sender, *transfer.inputs[0], bytes, marker);
-  }
+  crossings_.take_in();
 }
 
 void Network::run(Task& task) {
@@ -201,19 +180,25 @@ void Network::run(Task& task) {
     task.events.resize(profiling ? task.commands.size() : 0);
     try {
       const auto lock = task.uses_pages ? lock_pages() : std::unique_lock<std::mutex>();
-      for (std::size_t i = 0; i < task.commands.size(); ++i)
+      for (std::size_t i = 0; i < task.commands.size(); ++i) {
+        crossings_.make_way_for(task.commands[i]);
         task.commands[i].enqueue(own.queue(), profiling ? &task.events[i] : nullptr);
+      }
     } catch (const Error&) {
       rethrow_for(*task.node);
     }
     dump_tensors(*program_, own, task, counters_.recordings + counters_.replays);
     if (observer_) observer_(task);
   } else if (is_transfer(task)) {
-    crossings_.at(task.node->index).receive(own, *task.outputs[0]);
+    crossings_.receive(task);
   } else {
+    crossings_.take_in();
     loops_.at(task.node->index)->run(task);
   }
-  for (const auto& [buffer, part] : task.poisoned) stream(part).queue().fill(*buffer, 0xff);
+  for (const auto& [buffer, part] : task.poisoned) {
+    crossings_.make_way_for(*buffer);
+    stream(part).queue().fill(*buffer, 0xff);
+  }
 }
 
 void Network::finish_inference() {

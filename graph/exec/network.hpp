@@ -2,12 +2,12 @@
 
 #include <atomic>
 
+#include "graph/exec/crossings.hpp"
 #include "graph/exec/inputs.hpp"
 #include "graph/exec/recorder.hpp"
 #include "graph/exec/report.hpp"
 #include "graph/exec/state.hpp"
 #include "graph/kv/kv_pool.hpp"
-#include "graph/ocl/crossing.hpp"
 
 namespace nibble::graph {
 
@@ -24,6 +24,8 @@ struct KvContext {
   std::function<void(std::int64_t batch, std::int64_t tokens)> prepare = {};
   /// Another inference may follow before this one ends, so `enqueue` should not wait at a cut.
   bool overlaps = false;
+  /// A lent input whose elements are still on their way from another part.
+  std::optional<Arrival> late_input = {};
 };
 
 /// Runs a loaded program for one request or engine, with inputs, state and working memory of its own. One thread at a
@@ -87,7 +89,6 @@ class Network : Recorder::Host {
   Signature signature() const;
   Recording& record(Signature signature);
   void run(Task& task);
-  void send_made(std::vector<const Task*>& unsent, const Task& next);
   void defer_host_work(bool defer);
   void finish_inference();
   const Recording& last() const;
@@ -104,7 +105,7 @@ class Network : Recorder::Host {
   KvContext context_;
   /// By the node's index.
   std::map<std::size_t, std::unique_ptr<LoopRunner>> loops_;
-  std::map<std::size_t, ocl::Crossing> crossings_;
+  Crossings crossings_{shared_->lanes};
   Choices choices_;
   RecordingCache recordings_;
   BufferPools pools_;

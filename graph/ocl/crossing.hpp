@@ -14,6 +14,7 @@ class Crossing {
   /// Leaves that to `receive`, which copies beside the sender's later work once `made` is done. The buffer must keep
   /// its contents until then.
   void leave(Stream& from, const Buffer& buffer, std::size_t bytes, Event made);
+  bool was_left() const { return left_.has_value(); }
   /// Queues the rest of the way for what was sent last. Unless that queue defers host work, this waits for the sender.
   void receive(Stream& to, const Buffer& buffer);
 

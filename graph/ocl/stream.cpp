@@ -22,6 +22,13 @@ void Stream::Bound::enqueue(Queue& queue, Event* event) {
   launch(queue, event);
 }
 
+bool Stream::Bound::touches(const Buffer& buffer) const {
+  const auto has_it = [&](const Bound& bound) {
+    return std::ranges::any_of(bound.pointers_, [&](const Pointer& own) { return own.buffer->id() == buffer.id(); });
+  };
+  return has_it(*this) || (follows_addresses_ && std::ranges::any_of(fillers_, has_it));
+}
+
 bool Stream::Bound::is_stale() const {
   return std::ranges::any_of(pointers_, [](const Pointer& pointer) { return pointer.id != pointer.buffer->id(); });
 }
@@ -86,6 +93,7 @@ Stream::Bound Stream::bind(const selector::Launch& launch, const Bindings& bindi
   Kernel& kernel = bound.kernel_.emplace(idle ? idle.mapped().second : Kernel(bound.program_));
   bound.groups_ = launch.groups;
   bound.group_size_ = launch.group_size;
+  bound.follows_addresses_ = !launch.passes_addresses_on;
 
   for (std::size_t i = 0; i < launch.args.size(); ++i) {
     const Arg& arg = launch.args[i];

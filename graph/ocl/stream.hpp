@@ -23,6 +23,8 @@ class Stream {
   class Bound {
    public:
     void enqueue(Queue& queue, Event* event = nullptr);
+    /// Whether it may read or write the buffer.
+    bool touches(const Buffer& buffer) const;
 
    private:
     friend class Stream;
@@ -43,6 +45,7 @@ class Stream {
     /// For its tables: the buffers, and the launches that fill in addresses whenever a buffer has been replaced.
     std::list<Buffer> tables_;
     std::vector<Bound> fillers_;
+    bool follows_addresses_ = true;
   };
 
   /// It makes a queue of its own unless it is given one to share.

@@ -147,6 +147,11 @@ void cut_layers(Graph& graph, const PassSettings& settings) {
     }
   }
   order_transfers(transfers);
+  // What needs no weights, such as RoPE's tables, can be queued while the last token is on its way back.
+  for (const Node* transfer : transfers) {
+    Node* source = transfer->inputs[0].node;
+    if (source->part == 0 && !found.flows[source->index]) graph.early.push_back(source);
+  }
 }
 
 }  // namespace nibble::graph

@@ -119,6 +119,7 @@ Plan plan(const Decoder& region, const DeviceCaps& device, const Knobs& knobs) {
   begin.args = {
       Arg::table(list.words), Arg::addresses(list.inputs),        exchange, Arg::output(0), stages, Arg::output(1),
       Arg::int32(count),      Arg::int32(list.exchange_words / 4)};
+  begin.passes_addresses_on = true;
 
   Launch launch("decoder_persistent_mma", device, Tier::ptx,
                 32 * (device.ptx_emulated ? decoder_warps : decoder_warps + 1));

@@ -40,25 +40,47 @@ void ModelFeed::set_integers(std::size_t input, const Shape& shape, const std::v
   network_.inputs().set(input, Tensor::from_integers(type_of(input), shape, values));
 }
 
-void ModelFeed::set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn) {
+std::optional<graph::Arrival> ModelFeed::fill_rows(std::int64_t rows, std::int64_t rows_at, const ocl::Buffer& drawn,
+                                                   std::size_t part) {
   const graph::Program& program = network_.program();
-  ocl::Stream& stream = network_.stream();
-  for (ocl::Buffer* buffer : {&token_buffer_, &position_buffer_})
-    stream.runtime().reserve(*buffer, byte_size(DataType::i64, {sizes.rows}));
-  const selector::StepInputs fill{type_of(ids_), type_of(positions_.value_or(ids_)), rows_at, sizes.rows};
-  stream.run(plan(fill, program.device()), {{&network_.step_buffer(), &drawn}, {&token_buffer_, &position_buffer_}});
+  const selector::StepInputs inputs{type_of(ids_), type_of(positions_.value_or(ids_)), rows_at, rows};
+  const auto fill = [&](std::size_t on, const ocl::Buffer* tokens, const ocl::Buffer* positions) {
+    network_.stream(on).run(plan(inputs, program.device(on)),
+                            {{&network_.step_buffer(on), tokens != nullptr ? &drawn : nullptr}, {tokens, positions}});
+  };
+  const std::size_t room = byte_size(DataType::i64, {rows});
+  for (ocl::Buffer* buffer : {&token_buffer_, &position_buffer_}) program.runtime()->reserve(*buffer, room);
+  if (part == 0) {
+    fill(0, &token_buffer_, &position_buffer_);
+    return {};
+  }
+  program.runtime(part)->reserve(far_tokens_, room);
+  fill(part, &far_tokens_, nullptr);
+  way_back_.send(network_.stream(part), far_tokens_, byte_size(type_of(ids_), {rows}));
+  if (positions_) fill(0, nullptr, &position_buffer_);
+  if (!program.placement(*program.graph().inputs[ids_].node).host) return graph::Arrival{&way_back_, 0, &token_buffer_};
+  way_back_.receive(network_.stream(), token_buffer_);
+  return {};
+}
 
+std::optional<graph::Arrival> ModelFeed::set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn,
+                                             std::size_t part) {
+  const graph::Program& program = network_.program();
+  const std::optional<graph::Arrival> late_tokens = fill_rows(sizes.rows, rows_at, drawn, part);
   network_.inputs().lend(ids_, token_buffer_, {1, sizes.rows});
   if (positions_) network_.inputs().lend(*positions_, position_buffer_, {1, sizes.rows});
   if (beams_) set_integers(*beams_, {1}, {0});
   set_integers(first_position_, {1}, {sizes.first_logits});
   if (!program.kv().caches.empty()) set_integers(program.kv().sizes_input, {3}, sizes.for_attention());
   if (const auto& length = program.graph().step_rules.text_length_input) set_integers(*length, {}, {sizes.text_length});
-  if (!mask_) return;
-  const std::int64_t keys = sizes.past + sizes.rows;
+  if (mask_) set_mask(*mask_, sizes.past + sizes.rows);
+  return late_tokens;
+}
+
+void ModelFeed::set_mask(std::size_t input, std::int64_t keys) {
   if (std::cmp_less(ones_.get_size(), keys))
-    ones_ = Tensor::from_integers(type_of(*mask_), {2 * keys}, std::vector<std::int64_t>(2 * keys, 1));
-  network_.inputs().set(*mask_, Tensor(type_of(*mask_), {1, keys}, ones_.data(), std::make_shared<Tensor>(ones_)));
+    ones_ = Tensor::from_integers(type_of(input), {2 * keys}, std::vector<std::int64_t>(2 * keys, 1));
+  network_.inputs().set(input, Tensor(type_of(input), {1, keys}, ones_.data(), std::make_shared<Tensor>(ones_)));
 }
 
 void ModelFeed::restore_presets() {

@@ -27,13 +27,19 @@ class ModelFeed {
   std::int64_t vocabulary() const { return vocabulary_; }
   GivenInputs& given() { return given_; }
 
-  /// Queues selector::StepInputs on the words in the network's step buffer, and sets the other inputs.
-  void set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn);
+  /// Queues selector::StepInputs on the words in the network's step buffers, and sets the other inputs. The tokens are
+  /// put together on `part`, where `drawn` lies. If they are then on their way from there, this gives the next
+  /// inference's graph::KvContext::late_input.
+  [[nodiscard]] std::optional<graph::Arrival> set(const Sizes& sizes, std::int64_t rows_at, const ocl::Buffer& drawn,
+                                                  std::size_t part);
   /// Leaves the preset inputs as a plain inference needs them, with the logits of its last row.
   void restore_presets();
 
  private:
   DataType type_of(std::size_t input) const { return network_.program().graph().inputs[input].type; }
+  std::optional<graph::Arrival> fill_rows(std::int64_t rows, std::int64_t rows_at, const ocl::Buffer& drawn,
+                                          std::size_t part);
+  void set_mask(std::size_t input, std::int64_t keys);
   void set_integers(std::size_t input, const Shape& shape, const std::vector<std::int64_t>& values);
 
   graph::Network& network_;
@@ -42,6 +48,9 @@ class ModelFeed {
   std::size_t ids_ = 0, first_position_ = 0;
   std::optional<std::size_t> mask_, positions_, beams_;
   ocl::Buffer token_buffer_, position_buffer_;
+  /// The tokens on a later part, and their way to the first.
+  ocl::Buffer far_tokens_;
+  ocl::Crossing way_back_;
   Tensor ones_;
 };
 

@@ -34,7 +34,6 @@ StepRunner::StepRunner(graph::Network& network, std::int64_t most_draws)
     slot.drawn = stream_.runtime().allocate(host_drawn_.size());
     slot.words.resize(copies_.size());
   }
-  if (part_ > 0) drawn_at_start_ = network.stream().runtime().allocate(host_drawn_.size());
 }
 
 Sampler::Draws StepRunner::append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words) {
@@ -76,15 +75,12 @@ void StepRunner::upload(std::span<const std::int32_t> words, std::size_t part, o
   copies_[part].finish();
 }
 
-/// The tokens that the step before draws, where the feed can read them.
-const ocl::Buffer& StepRunner::last_drawn(const StepLayout& layout) {
-  const Slot& before = slots_[(sent_ + 1) % slots_.size()];
-  if (part_ == 0) return before.drawn;
-  if (before.draws > 0 && std::ranges::any_of(layout.rows, [](std::int32_t token) { return token < 0; })) {
-    way_back_.send(stream_, before.drawn, byte_size(DataType::i32, {before.draws}));
-    way_back_.receive(network_.stream(), drawn_at_start_);
-  }
-  return drawn_at_start_;
+std::optional<graph::Arrival> StepRunner::set_inputs(const StepLayout& layout, std::int64_t rows_at) {
+  feed_.given().set(layout.given, layout.rows);
+  // A step whose tokens are all known need not wait for the part that draws.
+  if (std::ranges::all_of(layout.rows, [](std::int32_t token) { return token >= 0; }))
+    return feed_.set(layout.sizes, rows_at, {}, 0);
+  return feed_.set(layout.sizes, rows_at, slots_[(sent_ + 1) % slots_.size()].drawn, part_);
 }
 
 void StepRunner::sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words) {
@@ -122,15 +118,14 @@ void StepRunner::enqueue(const Batch& batch) try {
     upload(words, part, slot.words[part]);
     network_.step_buffer(part) = slot.words[part];
   }
-  feed_.set(layout.sizes, rows_at, last_drawn(layout));
-  feed_.given().set(layout.given, layout.rows);
+  const std::optional<graph::Arrival> late_tokens = set_inputs(layout, rows_at);
+  const bool overlaps = !std::ranges::any_of(batch.entries, &Batch::Entry::draws);
   std::int64_t cached_tokens = 0;
   for (const Batch::Entry& entry : batch.entries) cached_tokens += entry.past;
   {
     const BorrowedState state(network_.state(), batch.entries[0].sequence->plain.get());
     const auto start = Clock::now();
-    network_.enqueue(
-        {1, layout.sizes.past, cached_tokens, {}, !std::ranges::any_of(batch.entries, &Batch::Entry::draws)});
+    network_.enqueue({1, layout.sizes.past, cached_tokens, {}, overlaps, late_tokens});
     launching += Clock::now() - start;
   }
   if (batch.draws_later) return stream_.queue().flush();

@@ -72,7 +72,7 @@ class StepRunner {
 
   Sampler::Draws append_draws(const Batch& batch, Slot& slot, std::vector<std::int32_t>& words);
   void upload(std::span<const std::int32_t> words, std::size_t part, ocl::Buffer& buffer);
-  const ocl::Buffer& last_drawn(const StepLayout& layout);
+  std::optional<graph::Arrival> set_inputs(const StepLayout& layout, std::int64_t rows_at);
   void sample(const Sampler::Draws& draws, Slot& slot, const ocl::Buffer& words);
   void abandon(const Batch& batch);
 
@@ -86,9 +86,6 @@ class StepRunner {
   Sampler sampler_;
   std::optional<ocl::PinnedMemory> host_words_;
   ocl::PinnedMemory host_drawn_;
-  /// The last tokens on the first part, if that is another.
-  ocl::Crossing way_back_;
-  ocl::Buffer drawn_at_start_;
   std::array<Slot, 2> slots_;
   std::size_t sent_ = 0, received_ = 0;
 };

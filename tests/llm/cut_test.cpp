@@ -1,5 +1,6 @@
 #include <future>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "src/llm/engine.hpp"
 #include "src/plugin/settings.hpp"
@@ -132,6 +133,65 @@ TEST(Cuts, LetTheNextChunkRunWhileTheLaterDeviceIsBusy) {
   EXPECT_NEAR(prefill(overlapping), expected, 1e-5);
   network.finish();
   EXPECT_TRUE(overlapped);
+}
+
+TEST(Cuts, QueueRopesTablesWhileTheLastTokenIsStillToCome) {
+  const CompiledModel model = cut(three_layers(), {55});
+  InferRequest request = model.create_infer_request();
+  graph::Network& network = request.impl().network;
+  std::promise<void> tables_queued;
+  bool ahead = false;
+  int tables = 0;
+  bool held = false;
+  network.observe([&](const graph::Task& task) {
+    if (task.node->primitive->name() == "rotation_tables" && ++tables == 2) tables_queued.set_value();
+    if (task.node->part == 0 || std::exchange(held, true)) return;
+    ocl::Queue later = network.stream(1).queue();
+    later.defers_host_work = true;
+    later.on_host({}, 0, [&, queued = tables_queued.get_future().share()](std::span<void* const>) {
+      ahead = queued.wait_for(std::chrono::seconds(60)) == std::future_status::ready;
+    });
+  });
+  Engine::Impl engine(request, {});
+  engine.add(Integers{3}, {.max_new_tokens = 2});
+  while (!engine.idle()) engine.step();
+  EXPECT_TRUE(ahead);
+}
+
+TEST(Cuts, BringTheLastTokenToWhateverReadsIt) {
+  const std::map<std::string, ModelBody> readers{
+      {"the later part", [](LanguageModel& m) { return m.unsqueeze(m.op("Sin", {m.real(m.ids)}), {2}); }},
+      {"the host", [](LanguageModel& m) {
+         const Port last =
+             m.op("Gather", {m.op("Gather", {m.ids, m.integer(0), m.integer(0)}), m.integer(-1), m.integer(0)});
+         return m.op("Sin", {m.reduce("ReduceSum", m.real(m.range(m.integer(-1), last)), {0})});
+       }}};
+  for (const auto& [reader, of_ids] : readers) {
+    const fs::path path = write_language_model([&, &of_ids = of_ids](LanguageModel& m) {
+      return m.op("Multiply", {m.op("Tanh", {m.project(m.layer(m.embedded))}), of_ids(m)});
+    });
+    const Integers prompt{3, 1, 4};
+    const GenerationOptions sampled{.max_new_tokens = 12, .temperature = 1, .seed = 3};
+    const Integers whole = Generator(Core().compile_model(path, "", exact())).generate(prompt, sampled).tokens;
+    EXPECT_GT(std::set(whole.begin(), whole.end()).size(), 2) << reader;
+    EXPECT_EQ(Generator(cut(path, {70})).generate(prompt, sampled).tokens, whole) << reader;
+  }
+}
+
+TEST(Cuts, KnowWhichLaunchesMustWaitForABuffer) {
+  ocl::Stream stream(open_runtime("", {}));
+  const ocl::Buffer listed = stream.runtime().allocate(16);
+  const ocl::Buffer written = stream.runtime().allocate(16);
+  selector::Launch launch("copy_bytes", stream.runtime().caps(), selector::Tier::portable, 64);
+  launch.args = {selector::Arg::addresses(std::array{0U}), selector::Arg::output(), selector::Arg::int64(8)};
+  for (const bool passes_on : {false, true}) {
+    launch.passes_addresses_on = passes_on;
+    const ocl::Stream::Bound bound = stream.bind(launch, {{&listed}, {&written}});
+    EXPECT_TRUE(bound.touches(written));
+    EXPECT_EQ(bound.touches(listed), !passes_on);
+    EXPECT_FALSE(bound.touches(stream.runtime().allocate(16)));
+    stream.finish();
+  }
 }
 
 TEST(Cuts, ServeAModelWithPlainVariablesAndOneWithoutState) {
