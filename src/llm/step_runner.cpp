@@ -109,6 +109,7 @@ void StepRunner::abandon(const Batch& batch) {
 
 void StepRunner::enqueue(const Batch& batch) try {
   Slot& slot = slots_[sent_ % slots_.size()];
+  latest_ = &slot;
   const StepLayout& layout = slot.layout = lay_out(batch, network_.program());
   std::vector<std::int32_t> words = layout.step.to_words(network_.program().kv().needs_runs);
   const std::int64_t rows_at = append_words(words, layout.rows);
@@ -149,9 +150,12 @@ void StepRunner::enqueue_draws(const Batch& batch) try {
 StepRunner::Result StepRunner::wait() {
   Slot& slot = slots_[received_++ % slots_.size()];
   const auto start = Clock::now();
-  for (const ocl::Event& done : slot.done) done.wait();
   const Tensor tokens(DataType::i32, {slot.draws}, host_drawn_.data());
-  if (slot.draws > 0) copies_[part_].download(slot.drawn, tokens);
+  // With no step behind this one, the copy can follow it on the device, and the host waits only once.
+  const bool is_last = &slot == latest_;
+  if (slot.draws > 0 && is_last) stream_.download(slot.drawn, tokens);
+  for (const ocl::Event& done : slot.done) done.wait();
+  if (slot.draws > 0 && !is_last) copies_[part_].download(slot.drawn, tokens);
   const std::span<const std::int32_t> drawn(tokens.data<std::int32_t>(), tokens.get_size());
   Result result{drawn, slot.scorer.read(copies_[part_], drawn)};
   waiting += Clock::now() - start;

@@ -87,6 +87,8 @@ class StepRunner {
   std::optional<ocl::PinnedMemory> host_words_;
   ocl::PinnedMemory host_drawn_;
   std::array<Slot, 2> slots_;
+  /// Of the step whose model was queued last.
+  const Slot* latest_ = nullptr;
   std::size_t sent_ = 0, received_ = 0;
 };
 
