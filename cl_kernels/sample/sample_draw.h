@@ -43,7 +43,7 @@ INLINE void announce(ulong best, Row row, global State* state, Settings settings
   publish(&state->has_nan, 0);
   if (token < 0) return;
   const bool first = settings.presence_penalty != 0.0f && !(row.seen[token] & IN_ANSWER);
-  if (settings.offset_slot >= 0)
+  if (settings.offset_slot >= 0 && (first || settings.frequency_penalty != 0.0f))
     row.offsets[token] -= settings.frequency_penalty + (first ? settings.presence_penalty : 0.0f);
   if (settings.penalty != 1.0f || first) row.seen[token] |= IN_TEXT | IN_ANSWER;
 }

@@ -31,7 +31,7 @@ struct Draw {
   std::int32_t after = -1;
 
   /// Whether it writes to its rows of Seen bits or of offsets.
-  bool counts_tokens() const { return penalty != 1 || offset_slot >= 0; }
+  bool counts_tokens() const { return penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
   bool reads_seen() const { return penalty != 1 || presence_penalty != 0 || bans_stops != 0; }
 };
 

@@ -35,6 +35,8 @@ std::vector<GenerationOptions> all_kinds_of_options() {
           {.max_new_tokens = 21, .temperature = 0.8F, .top_k = 20, .top_p = 0.9F, .seed = 6, .logprobs = 2},
           {.max_new_tokens = 26, .temperature = 3, .repetition_penalty = 1.3F, .seed = 7, .logit_bias = few_tokens()},
           {.max_new_tokens = 40, .presence_penalty = 1, .frequency_penalty = 2, .logit_bias = few_tokens()},
+          {.max_new_tokens = 12, .frequency_penalty = 2, .logit_bias = few_tokens()},
+          {.max_new_tokens = 12, .presence_penalty = 2, .logit_bias = few_tokens()},
           {.max_new_tokens = 20, .stop_tokens = {5}, .logit_bias = {{5, 99}, {6, 50}}, .min_new_tokens = 6},
           {2}};
 }
