@@ -167,9 +167,10 @@ TEST(Cuts, BringTheLastTokenToWhateverReadsIt) {
          return m.op("Sin", {m.reduce("ReduceSum", m.real(m.range(m.integer(-1), last)), {0})});
        }}};
   for (const auto& [reader, of_ids] : readers) {
-    const fs::path path = write_language_model([&, &of_ids = of_ids](LanguageModel& m) {
-      return m.op("Multiply", {m.op("Tanh", {m.project(m.layer(m.embedded))}), of_ids(m)});
-    });
+    IrBuilder ir(scratch_folder());
+    LanguageModel m(ir);
+    ir.result(m.op("Multiply", {m.project(m.layer(m.embedded), LanguageModel::vocabulary), of_ids(m)}), "logits");
+    const fs::path path = ir.save();
     const Integers prompt{3, 1, 4};
     const GenerationOptions sampled{.max_new_tokens = 12, .temperature = 1, .seed = 3};
     const Integers whole = Generator(Core().compile_model(path, "", exact())).generate(prompt, sampled).tokens;
